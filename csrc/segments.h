@@ -1,0 +1,167 @@
+// Checks the spans and groups them into segments: sets of tokens that all see each other.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace lattice {
+
+using i32 = std::int32_t;
+using i64 = std::int64_t;
+
+enum class Mask { hierarchical, adjacent, interlace, full };
+
+constexpr i64 kLimit = i64{1} << 29;  // sums and differences of positions then fit 32 bits
+
+struct Columns {  // all but head and tail may be null
+  i64 size;
+  const i64 *head, *tail, *sample, *turn;
+  const bool *is_role, *padding;
+};
+
+struct Span {
+  i32 head, tail;
+  i32 sample;     // -1 for padding
+  i32 turn_role;  // 2 * turn + is_role
+  i32 turn() const { return turn_role >> 1; }
+  bool is_role() const { return turn_role & 1; }
+  i32 width() const { return tail - head + 1; }
+};
+
+struct Range {  // of `members`
+  i32 start = 0, size = 0;
+  i32 stop() const { return start + size; }
+};
+
+struct Segment {
+  Range all;
+  i32 low, high;  // lowest head, highest tail
+  i32 sample, turn;
+  Range roles, wide;
+};
+
+struct Lattice {
+  std::vector<Span> spans;
+  std::vector<i32> members;  // tokens by segment, width class and head; then shorter lists of them
+  std::vector<Segment> segments;
+  std::vector<i32> padding;
+  std::vector<i32> widths;       // distinct, ascending
+  std::vector<i32> width_class;  // for FourPos, each token's place in `widths`; else empty
+
+  bool fourpos = false;
+  i32 class_of(i32 token) const { return fourpos ? width_class[token] : 0; }
+};
+
+[[noreturn]] inline void refuse(const char* name, i64 token, i64 value, const std::string& cause) {
+  throw std::invalid_argument(std::string(name) + " is " + std::to_string(value) + " at token " +
+                              std::to_string(token) + ", " + cause);
+}
+
+inline Span checked_span(const Columns& in, i64 i) {
+  const i64 head = in.head[i], tail = in.tail[i];
+  const i64 sample = in.sample ? in.sample[i] : 0, turn = in.turn ? in.turn[i] : 0;
+  if (head <= -kLimit || head >= kLimit) refuse("head", i, head, "beyond the limit of 2**29");
+  if (tail < head) refuse("tail", i, tail, "before its head " + std::to_string(head));
+  if (tail >= kLimit) refuse("tail", i, tail, "beyond the limit of 2**29");
+  if (sample < 0 || sample > INT32_MAX) refuse("sample", i, sample, "outside 0 to 2**31 - 1");
+  if (turn < 0 || turn >= kLimit) refuse("turn", i, turn, "outside 0 to 2**29 - 1");
+  return {i32(head), i32(tail), i32(sample), i32(2 * turn + (in.is_role && in.is_role[i]))};
+}
+
+// A stable radix sort, which skips the bytes on which all keys agree.
+template <class Key>
+void sort_by(i32* first, i32* last, Key key, std::vector<i32>& scratch) {
+  const auto before = [&](i32 a, i32 b) { return key(a) < key(b); };
+  if (std::is_sorted(first, last, before)) return;
+  i64 differing = 0;
+  for (i32* it = first; it != last; ++it) differing |= key(*it) ^ key(*first);
+  for (int shift = 0; shift < 64; shift += 8) {
+    const int used = (differing >> shift) & 255;
+    if (!used) continue;
+    std::array<i32, 257> place;
+    std::fill_n(place.begin(), used + 2, 0);
+    scratch.assign(first, last);
+    for (i32 item : scratch) ++place[((key(item) >> shift) & used) + 1];
+    for (int digit = 0; digit < used; ++digit) place[digit + 1] += place[digit];
+    for (i32 item : scratch) first[place[(key(item) >> shift) & used]++] = item;
+  }
+}
+
+inline void find_widths(Lattice& lattice) {
+  std::array<bool, 256> seen{};
+  auto& widths = lattice.widths;
+  for (i32 token : lattice.members) {
+    const i32 width = lattice.spans[token].width();
+    if (width < 256 && seen[width]) continue;
+    if (width < 256) seen[width] = true;
+    widths.push_back(width);
+  }
+  if (widths.empty()) widths.push_back(1);  // so that a FourPos table is never empty
+  std::sort(widths.begin(), widths.end());
+  widths.erase(std::unique(widths.begin(), widths.end()), widths.end());
+  if (!lattice.fourpos) return;
+  lattice.width_class.resize(lattice.spans.size());
+  for (i32 token : lattice.members) {
+    const auto found = std::lower_bound(widths.begin(), widths.end(), lattice.spans[token].width());
+    lattice.width_class[token] = i32(found - widths.begin());
+  }
+}
+
+// Spans of more than `widest` positions are listed apart, since no tile can hold them.
+inline Lattice group(const Columns& in, Mask mask, bool fourpos, i32 widest) {
+  if (in.size >= kLimit) throw std::invalid_argument("head has 2**29 tokens or more");
+  Lattice lattice;
+  lattice.fourpos = fourpos;
+  auto& spans = lattice.spans;
+  auto& members = lattice.members;
+  spans.reserve(in.size);
+  members.reserve(in.size + in.size / 4);
+  for (i64 i = 0; i < in.size; ++i) {
+    const bool is_padding = in.padding && in.padding[i];
+    spans.push_back(is_padding ? Span{0, 0, -1, 0} : checked_span(in, i));
+    (is_padding ? lattice.padding : members).push_back(i32(i));
+  }
+  find_widths(lattice);
+
+  std::vector<i32> scratch;
+  const i32 live = i32(members.size());
+  const auto segment_of = [&](i32 token) {
+    return i64{spans[token].sample} << 32 | (mask == Mask::full ? 0 : spans[token].turn());
+  };
+  sort_by(members.data(), members.data() + live, segment_of, scratch);
+
+  for (i32 start = 0, stop = 0; start < live; start = stop) {
+    const Span first = spans[members[start]];
+    const i64 key = segment_of(members[start]);
+    Segment segment{{start, 0}, first.head, first.tail, first.sample, i32(key), {}, {}};
+    segment.roles.start = i32(members.size());
+    for (; stop < live && segment_of(members[stop]) == key; ++stop) {
+      const i32 token = members[stop];
+      segment.low = std::min(segment.low, spans[token].head);
+      segment.high = std::max(segment.high, spans[token].tail);
+      if (spans[token].is_role() && mask != Mask::full) members.push_back(token);
+    }
+    segment.all.size = stop - start;
+    segment.roles.size = i32(members.size()) - segment.roles.start;
+    const auto place = [&](i32 token) {
+      return i64{lattice.class_of(token)} << 32 | (spans[token].head - segment.low);
+    };
+    sort_by(members.data() + start, members.data() + stop, place, scratch);
+
+    segment.wide.start = i32(members.size());
+    if (!fourpos && lattice.widths.back() > widest) {
+      for (i32 i = start; i < stop; ++i) {
+        if (const i32 token = members[i]; spans[token].width() > widest) members.push_back(token);
+      }
+    }
+    segment.wide.size = i32(members.size()) - segment.wide.start;
+    lattice.segments.push_back(segment);
+  }
+  return lattice;
+}
+
+}  // namespace lattice

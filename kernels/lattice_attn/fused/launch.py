@@ -1,0 +1,216 @@
+"""Allocates the outputs and launches the kernels. Nothing here waits for the GPU or autotunes."""
+
+from contextlib import nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from lattice_attn import dropout
+from lattice_attn.call import Call, Gradients, Saved
+from lattice_attn.fused import backward as backward_kernels
+from lattice_attn.fused import links, operands
+from lattice_attn.fused.forward import forward_kernel
+from lattice_attn.layout import TILE
+
+# The widest chunk of a head, by bytes per element, whose kernels fit 101,376 bytes of shared memory.
+WIDEST = {2: 128, 4: 32}
+MOST_COPIES = 8
+COPIED_ELEMENTS = 1 << 22  # a larger table gets fewer copies of its gradient
+FIXED_POINT_RANGE = 2.0**61
+
+
+def residual_rows(call: Call) -> int:
+    return call.split * TILE if call.q.dtype != torch.float32 else 0
+
+
+def forward(call: Call) -> Saved:
+    q, plan = call.q, call.plan
+    lse = q.new_empty(q.shape[:2], dtype=torch.float32)
+    saved = Saved(q.new_empty(q.shape), lse, q.new_empty(residual_rows(call), *q.shape[1:]))
+    inputs, sizes, (tiled, linked) = _operands(call, saved), _sizes(call), _shapes(call)
+    with _on_device_of(q):
+        run(forward_kernel, len(plan.tiles), tiled, inputs, *sizes)
+        step, count = _step(call, "adjacent"), len(plan.query_links)
+        run(
+            links.forward_kernel,
+            _programs(count, step),
+            linked,
+            inputs,
+            plan.query_links,
+            count,
+            *sizes,
+            step,
+        )
+    return saved
+
+
+def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
+    q, table, plan = call.q, call.table, call.plan
+    tokens, heads, dim = q.shape
+    rows = 2 + (0 if table is None else table.numel() // (heads * dim))
+    copies = min(max(COPIED_ELEMENTS // (rows * heads * dim), 1), MOST_COPIES)
+    fixed_scale = (
+        _fixed_scale(call, d_out) if torch.are_deterministic_algorithms_enabled() else None
+    )
+    sums = q.new_zeros(
+        copies, rows, heads, dim, dtype=torch.float32 if fixed_scale is None else torch.int64
+    )
+    dq, dk, dv = (q.new_empty(q.shape) for _ in range(3))
+    d_out, d_out_stride = _by_rows(d_out)
+    delta = q.new_empty(tokens, heads, 2, dtype=torch.float32)
+    both = (
+        _operands(call, saved),
+        operands.Gradients(d_out, d_out_stride, dq, dk, dv, delta, sums, fixed_scale),
+    )
+    sizes, (tiled, linked) = _sizes(call), _shapes(call)
+    queries, keys = len(plan.query_links), len(plan.key_links)
+    steps = _step(call, "adjacent"), _step(call, "interlace")
+    query_programs = _programs(queries, steps[0])
+    with _on_device_of(q):
+        run(
+            links.share_kernel,
+            query_programs,
+            linked,
+            *both,
+            plan.query_links,
+            queries,
+            *sizes,
+            steps[0],
+        )
+        sizes += copies, rows
+        run(backward_kernels.query_kernel, call.split, tiled, *both, *sizes)
+        run(backward_kernels.key_kernel, call.split, tiled, *both, *sizes)
+        run(backward_kernels.single_kernel, len(plan.tiles) - call.split, tiled, *both, *sizes)
+        programs = query_programs + _programs(keys, steps[1])
+        run(
+            links.backward_kernel,
+            programs,
+            linked,
+            *both,
+            plan.query_links,
+            queries,
+            plan.key_links,
+            keys,
+            *sizes,
+            *steps,
+        )
+    total = sums.sum(0) if copies > 1 else sums[0]
+    if fixed_scale is not None:
+        total = total / fixed_scale
+    d_biases = (
+        None if bias is None else total[row].to(bias.dtype, copy=True)
+        for row, bias in enumerate((call.content_bias, call.position_bias))
+    )
+    d_table = None if table is None else total[2:].view(table.shape).to(table.dtype, copy=True)
+    return Gradients(dq, dk, dv, d_table, *d_biases)
+
+
+def run(kernel: Any, units: int, shape: operands.Shape, *arguments: Any) -> None:
+    """Launch a program for each head and chunk of each tile or group of links."""
+    if units:
+        kernel[(units * shape.heads.value * shape.chunks.value,)](
+            *arguments, shape, **options(kernel, shape)
+        )
+
+
+def options(kernel: Any, shape: operands.Shape) -> dict[str, int]:
+    return {
+        "num_warps": 4 if shape.width.value <= 64 and shape.precision.value != "ieee" else 8,
+        "num_stages": 1,
+    }
+
+
+def _operands(call: Call, saved: Saved) -> operands.Operands:
+    plan = call.plan
+    (q, q_stride), (k, k_stride), (v, v_stride) = map(_by_rows, call[:3])
+    parameters = (
+        None if x is None else x.contiguous()
+        for x in (call.table, call.content_bias, call.position_bias, call.noise)
+    )
+    residual = None if q.dtype == torch.float32 else saved.residual
+    return operands.Operands._make(
+        (
+            *(q, k, v, q_stride, k_stride, v_stride, *parameters),
+            *(dropout.threshold(call.dropout_p), dropout.gain(call.dropout_p), float(call.scale)),
+            *(saved.out, saved.lse, residual),
+            *(plan.tiles, plan.slots, plan.spans, plan.members, plan.width_class),
+        )
+    )
+
+
+def _by_rows(x: Tensor) -> tuple[Tensor, int]:
+    """`x` with each token's heads side by side, and its stride. A slice of fused QKV is not copied."""
+    _, heads, dim = x.shape
+    if x.is_contiguous() or x.stride()[1:] != (dim, 1):
+        return x.contiguous(), heads * dim
+    return x, x.stride(0)
+
+
+def _sizes(call: Call) -> tuple[int, ...]:
+    if call.table is None:
+        return 0, 0, call.split
+    return call.table.shape[-3] // 2, call.table.shape[0], call.split
+
+
+def _shapes(call: Call) -> tuple[operands.Shape, operands.Shape]:
+    q = call.q
+    exact = q.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
+    fourpos = call.table is not None and call.table.ndim == 5
+    return _cached_shapes(
+        q.shape[1], q.shape[2], q.element_size(), fourpos, "ieee" if exact else "tf32"
+    )
+
+
+@cache
+def _cached_shapes(
+    heads: int, dim: int, element_size: int, fourpos: bool, precision: str
+) -> tuple[operands.Shape, operands.Shape]:
+    """For the tile kernels, and for the link kernels, which take a head whole."""
+    whole = max(triton.next_power_of_2(dim), 16)
+    width = min(whole, WIDEST[element_size])
+    tiled, linked = (
+        operands.Shape._make(
+            map(tl.constexpr, (heads, dim, part, triton.cdiv(dim, part), fourpos, precision))
+        )
+        for part in (width, whole)
+    )
+    return tiled, linked
+
+
+def _step(call: Call, mask_with_long_lists: str) -> int:
+    """How many partners of a link one step takes. Most masks give it one or two."""
+    return 16 if call.mask == mask_with_long_lists else 2
+
+
+def _programs(count: int, step: int) -> int:
+    return -(-count * step // links.PAIRS.value)
+
+
+def _fixed_scale(call: Call, d_out: Tensor) -> Tensor:
+    """A scale under which no parameter's gradient can overflow 64 bits.
+
+    A row's score gradients add up, in magnitude, to at most twice its largest `d_out . v`.
+    """
+    padding = call.plan.spans[:, 2:3] < 0
+
+    def largest(x: Tensor | None) -> Tensor | float:
+        if x is None or not x.numel():
+            return 0.0
+        norms = torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32)
+        return (
+            norms.masked_fill(padding, 0) if any(x is y for y in (*call[:3], d_out)) else norms
+        ).amax()
+
+    factor = sum(map(largest, (call.q, call.k, call.table, call.position_bias)))
+    row = 2 * abs(call.scale) * dropout.gain(call.dropout_p) * largest(d_out) * largest(call.v)
+    bound = torch.as_tensor(len(d_out) * row * factor, device=d_out.device)
+    # An infinite bound must give NaN gradients, which a loss scaler looks for.
+    return (FIXED_POINT_RANGE / bound.clamp(min=2.0**-60) + (bound - bound)).float()
+
+
+def _on_device_of(x: Tensor) -> Any:
+    return torch.cuda.device(x.device) if x.is_cuda else nullcontext()
