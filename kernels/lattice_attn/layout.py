@@ -162,8 +162,9 @@ class Layout:
             shape,
             "padding_mask" in columns,
         )
-        on_device = isinstance(head, Tensor) and not head.is_cpu
-        return layout.to(head.device, non_blocking=True) if on_device else layout  # type: ignore[union-attr, arg-type]
+        if isinstance(head, Tensor) and not head.is_cpu:
+            return layout.to(head.device, non_blocking=head.is_cuda)
+        return layout
 
     @property
     def tokens(self) -> int:
@@ -189,6 +190,20 @@ class Layout:
 
     def pin_memory(self) -> "Layout":
         return self._map(Tensor.pin_memory)
+
+    def with_padding(self, padding_mask: Tensor) -> "Layout":
+        """The same spans planned again, less the tokens where `padding_mask` is True."""
+        spans = self.plan.spans
+        columns = host_columns(
+            1,
+            head=spans[:, 0],
+            tail=spans[:, 1],
+            sample=spans[:, 2],
+            turn=spans[:, 3] // 2,
+            is_role=spans[:, 3] % 2,
+            padding_mask=padding_mask.flatten() | self.padding,
+        )
+        return self._build(columns, self.mask, self.position, self.shape, spans)
 
     def pad_to(self, capacity: Capacity) -> "Layout":
         """A copy with exactly these sizes. Added tokens are padding, and follow the real ones."""
@@ -271,7 +286,7 @@ class Layout:
         return Capacity(tokens, self.radius, len(self.widths), self.split, single, *map(len, lists))
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Layout":
-        plan = self.plan._make([*map(change, self.plan[:-1]), self.plan.buckets])
+        plan = Plan(*[*map(change, self.plan[:-1]), self.plan.buckets])
         return replace(self, plan=plan, widths=change(self.widths))
 
 

@@ -58,7 +58,7 @@ def errors(layout, inputs, backend, **options):
     """The relative error of each result against the reference in fp64."""
     truth = run(layout, inputs, "reference", torch.float64, **options)
     found = run(layout, inputs, backend, **options)
-    # A gradient that is exactly zero, as when a token sees only itself, is held to the inputs' size.
+    # A true gradient of zero, as when a token sees only itself, is held to the inputs' size.
     return {
         name: float((found[name] - true).norm() / true.norm().clamp(min=1))
         for name, true in truth.items()

@@ -17,7 +17,8 @@ from lattice_attn.fused.forward import forward_kernel
 from lattice_attn.layout import TILE
 
 # The widest chunk of a head, by bytes per element, whose kernels fit 101,376 bytes of shared memory.
-WIDEST = {2: 128, 4: 32}
+# The second is the query kernel's, which holds more operands.
+WIDEST = {2: (128, 64), 4: (32, 32)}
 MOST_COPIES = 8
 COPIED_ELEMENTS = 1 << 22  # a larger table gets fewer copies of its gradient
 FIXED_POINT_RANGE = 2.0**61
@@ -31,7 +32,7 @@ def forward(call: Call) -> Saved:
     q, plan = call.q, call.plan
     lse = q.new_empty(q.shape[:2], dtype=torch.float32)
     saved = Saved(q.new_empty(q.shape), lse, q.new_empty(residual_rows(call), *q.shape[1:]))
-    inputs, sizes, (tiled, linked) = _operands(call, saved), _sizes(call), _shapes(call)
+    inputs, sizes, (tiled, _, linked) = _operands(call, saved), _sizes(call), _shapes(call)
     with _on_device_of(q):
         run(forward_kernel, len(plan.tiles), tiled, inputs, *sizes)
         step, count = _step(call, "adjacent"), len(plan.query_links)
@@ -66,7 +67,7 @@ def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
         _operands(call, saved),
         operands.Gradients(d_out, d_out_stride, dq, dk, dv, delta, sums, fixed_scale),
     )
-    sizes, (tiled, linked) = _sizes(call), _shapes(call)
+    sizes, (tiled, narrow, linked) = _sizes(call), _shapes(call)
     queries, keys = len(plan.query_links), len(plan.key_links)
     steps = _step(call, "adjacent"), _step(call, "interlace")
     query_programs = _programs(queries, steps[0])
@@ -82,7 +83,7 @@ def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
             steps[0],
         )
         sizes += copies, rows
-        run(backward_kernels.query_kernel, call.split, tiled, *both, *sizes)
+        run(backward_kernels.query_kernel, call.split, narrow, *both, *sizes)
         run(backward_kernels.key_kernel, call.split, tiled, *both, *sizes)
         run(backward_kernels.single_kernel, len(plan.tiles) - call.split, tiled, *both, *sizes)
         programs = query_programs + _programs(keys, steps[1])
@@ -118,10 +119,12 @@ def run(kernel: Any, units: int, shape: operands.Shape, *arguments: Any) -> None
 
 
 def options(kernel: Any, shape: operands.Shape) -> dict[str, int]:
-    return {
-        "num_warps": 4 if shape.width.value <= 64 and shape.precision.value != "ieee" else 8,
-        "num_stages": 1,
-    }
+    if shape.width.value > 64 or shape.precision.value == "ieee":
+        return {"num_stages": 1, "num_warps": 8}
+    # With this cap three forward programs share a multiprocessor. The others spill too much.
+    return {"num_stages": 1, "num_warps": 4} | (
+        {"maxnreg": 168} if kernel is forward_kernel else {}
+    )
 
 
 def _operands(call: Call, saved: Saved) -> operands.Operands:
@@ -156,29 +159,28 @@ def _sizes(call: Call) -> tuple[int, ...]:
     return call.table.shape[-3] // 2, call.table.shape[0], call.split
 
 
-def _shapes(call: Call) -> tuple[operands.Shape, operands.Shape]:
+def _shapes(call: Call) -> tuple[operands.Shape, ...]:
     q = call.q
     exact = q.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
     fourpos = call.table is not None and call.table.ndim == 5
-    return _cached_shapes(
-        q.shape[1], q.shape[2], q.element_size(), fourpos, "ieee" if exact else "tf32"
-    )
+    return _cached_shapes(*q.shape[1:], q.element_size(), fourpos, "ieee" if exact else "tf32")
 
 
 @cache
 def _cached_shapes(
     heads: int, dim: int, element_size: int, fourpos: bool, precision: str
-) -> tuple[operands.Shape, operands.Shape]:
-    """For the tile kernels, and for the link kernels, which take a head whole."""
+) -> tuple[operands.Shape, ...]:
+    """For the tile kernels, the query kernel, and the link kernels, which take a head whole."""
     whole = max(triton.next_power_of_2(dim), 16)
-    width = min(whole, WIDEST[element_size])
-    tiled, linked = (
+    widths = [min(whole, widest) for widest in WIDEST[element_size]]
+    if whole > WIDEST[element_size][0]:  # the other chunks' operands need room too
+        widths = [min(widths)] * 2
+    return tuple(
         operands.Shape._make(
-            map(tl.constexpr, (heads, dim, part, triton.cdiv(dim, part), fourpos, precision))
+            map(tl.constexpr, (heads, dim, width, -(-dim // width), fourpos, precision))
         )
-        for part in (width, whole)
+        for width in (*widths, whole)
     )
-    return tiled, linked
 
 
 def _step(call: Call, mask_with_long_lists: str) -> int:

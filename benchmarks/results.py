@@ -1,0 +1,52 @@
+"""Measured rows: stored as JSON, a file for each machine, and laid out as tables."""
+
+import json
+import re
+from pathlib import Path
+
+FOLDER = Path(__file__).parent / "results"
+OURS = "ours"
+
+
+def record(hardware, rows):
+    """A measured workload replaces all its earlier rows, so each ratio comes from one run."""
+    path = FOLDER / f"speed-{re.sub(r'[^a-z0-9]+', '-', hardware.lower())}.json"
+    measured = {(row["suite"], row["workload"]) for row in rows}
+    earlier = json.loads(path.read_text())["rows"] if path.exists() else []
+    kept = [row for row in earlier if (row["suite"], row["workload"]) not in measured]
+    lines = ",\n".join(json.dumps(row) for row in kept + rows)
+    path.write_text(f'{{"hardware": {json.dumps(hardware)}, "rows": [\n{lines}\n]}}\n')
+    return path
+
+
+def by_workload(rows):
+    grouped = {}
+    for row in rows:
+        grouped.setdefault(row["workload"], {})[row["contender"]] = row
+    return grouped
+
+
+def table(rows):
+    """A line for each workload: milliseconds (MiB), and how much longer the fastest peer takes."""
+    contenders = list(dict.fromkeys(row["contender"] for row in rows))
+    lines = []
+    for workload, own in by_workload(rows).items():
+        rivals = [row["ms"] for name, row in own.items() if name != OURS and row["rival"]]
+        lead = f"{min(rivals) / own[OURS]['ms']:.1f}x" if rivals and OURS in own else ""
+        lines.append([workload, *(_cell(own.get(name)) for name in contenders), lead])
+    header = ["ms (peak MiB)", *contenders, "our lead"]
+    columns = len(header) - (not any(line[-1] for line in lines))
+    return markdown([line[:columns] for line in (header, *lines)])
+
+
+def markdown(lines):
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines = [lines[0], ["-" * width for width in widths], *lines[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _cell(row):
+    if row is None:
+        return ""
+    time = f"{row['ms']:,.0f}" if row["ms"] >= 100 else f"{row['ms']:.3g}"
+    return time if row["mib"] is None else f"{time} ({row['mib']:,.0f})"

@@ -1,0 +1,115 @@
+"""The whole training step of the default MGT: loading, forward, backward and optimiser."""
+
+from dataclasses import replace
+from itertools import chain, count, cycle
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from benchmarks import peers, workloads
+from benchmarks.measuring import ON_GPU
+from lattice_attn import reference
+from mgt.models.batch import under_budget
+from mgt.models.hardware import in_compute_dtype
+from mgt.records import Dialogue
+from mgt.settings import DialogueSettings
+from mgt.training.dialogue import build_stages
+from mgt.training.loop import GPU_WORKERS, Run
+from mgt.training.optimiser import Optimiser
+from mgt.training.stage import Steps
+
+WINDOWS = 64 if ON_GPU else 16
+STEPS = 16 if ON_GPU else 2
+
+
+class PaddedEncoder(nn.Module):
+    """The same weights on a padded batch. The decoder stays packed, which favours this peer."""
+
+    def __init__(self, encoder, form):
+        super().__init__()
+        self.encoder, self.form = encoder, form
+
+    def forward(self, batch):
+        encoder, layout = self.encoder, batch.last_layout
+        grid = reference.sample_grid(layout)
+        spans = layout.plan.spans[grid].long()
+        spans[..., 2].masked_fill_(grid < 0, -1)
+        head, tail = spans[..., 0], spans[..., 1]
+        distance = reference.absmin(
+            head[:, :, None], tail[:, :, None], head[:, None], tail[:, None]
+        )
+        column = layout.radius + distance.clamp(-layout.radius, layout.radius)
+        masks = encoder.settings.layer_masks
+        hidden = {
+            mask: ~reference.visible(spans, mask) & (grid >= 0)[:, :, None] for mask in set(masks)
+        }
+        x = encoder.embedding(batch.ids[grid]) * encoder.settings.width**0.5
+        x = encoder.dropout(in_compute_dtype(x))
+        for layer, mask in zip(encoder.layers, masks, strict=True):
+            table = layer.attention.positions(layout)
+            seen = peers.padded_layer(layer.attention, x, column, hidden[mask], table, self.form)
+            x = layer.feed_forward(layer.norm(x, seen))
+        return x[grid >= 0]
+
+
+def trainer(dialogues, tmp_path, regroup, form=None, **settings):
+    """A function that takes some steps, and the number of labelled windows in them."""
+    run = Run(tmp_path, DialogueSettings(short_windows=0, **settings))
+    model, (_, stage) = build_stages(run, dialogues, [], None, [], [], {})
+    batches = regroup(list(chain(*stage.plan(np.random.default_rng(0)))))
+    steps = Steps(replace(stage, plan=lambda _: batches), [0], 0, 1, 1)
+    model.to(run.device)
+    if form:
+        batch = steps[0][0][0].encoder.to(run.device)
+        packed, model.encoder = model.encoder, PaddedEncoder(model.encoder, form).eval()
+        with torch.no_grad():
+            torch.testing.assert_close(model.encoder(batch), packed(batch), atol=1e-3, rtol=1e-3)
+    model.train()
+    optimiser = Optimiser(stage, run.settings)
+    loader = DataLoader(
+        steps,
+        None,
+        sampler=cycle(range(len(steps))),
+        num_workers=GPU_WORKERS * ON_GPU,
+        pin_memory=ON_GPU,
+    )
+    loaded, numbers = iter(loader), count()
+
+    def work():
+        for _ in batches:
+            run.accumulate(model, *next(loaded))
+            optimiser.step(next(numbers), 0.5)
+
+    return work, sum(len(example.sequences) for batch in batches for example in batch)
+
+
+@pytest.mark.parametrize("contender", ["ours", "ours, context=dialogue", "gathered", "nxnxd"])
+def test_step(contender, corpus, measure, tmp_path):
+    def regroup(examples):
+        if "dialogue" not in contender:
+            return [examples[step * WINDOWS : (step + 1) * WINDOWS] for step in range(STEPS)]
+        # As many tokens a step as the windows have, which is five times as many windows.
+        return list(under_budget(examples, lambda e: len(e.sequences), 5 * WINDOWS))[:STEPS]
+
+    work, windows = trainer(
+        workloads.consultations(400 if ON_GPU else 60, corpus),
+        tmp_path,
+        regroup,
+        None if "ours" in contender else contender,
+        context="dialogue" if "dialogue" in contender else "window",
+    )
+    workload = f"for each labelled window, at {WINDOWS} a batch"
+    measure(workload, contender, work, windows, rival="ours" not in contender)
+
+
+@pytest.mark.parametrize("characters", [1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000])
+def test_one_long_dialogue(characters, corpus, measure, tmp_path):
+    source = (m for d in cycle(workloads.consultations(400, corpus)) for m in d.messages)
+    messages = next(under_budget(source, lambda message: len(message.text), characters))
+    work, _ = trainer(
+        [Dialogue("long", tuple(messages))], tmp_path, lambda e: [e], context="dialogue"
+    )
+    measure(f"one dialogue of {characters:,} characters", "ours", work, size=characters)

@@ -1,0 +1,48 @@
+"""Medical text models on lattice attention. Names load on first use, which keeps `mgt` quick."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mgt.errors import InputError, MgtError
+from mgt.records import Dialogue, Evidence, Finding, Mention, Message
+
+if TYPE_CHECKING:
+    from mgt.corpora.dialogues import as_dialogue, read_dialogues
+    from mgt.inference.extractor import Extractor
+    from mgt.inference.tagger import SpanTagger
+    from mgt.text.lattice import build_lattice
+    from mgt.text.lexicon import read_lexicon
+    from mgt.text.segmenter import Segmenter
+
+_MODULES = {
+    "Extractor": "inference.extractor",
+    "Segmenter": "text.segmenter",
+    "SpanTagger": "inference.tagger",
+    "as_dialogue": "corpora.dialogues",
+    "build_lattice": "text.lattice",
+    "read_dialogues": "corpora.dialogues",
+    "read_lexicon": "text.lexicon",
+}
+
+__all__ = [
+    "Dialogue",
+    "Evidence",
+    "Extractor",
+    "Finding",
+    "InputError",
+    "Mention",
+    "Message",
+    "MgtError",
+    "Segmenter",
+    "SpanTagger",
+    "as_dialogue",
+    "build_lattice",
+    "read_dialogues",
+    "read_lexicon",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mgt' has no attribute {name!r}")
+    return getattr(import_module(f"mgt.{_MODULES[name]}"), name)

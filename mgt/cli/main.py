@@ -1,0 +1,42 @@
+"""The `mgt` command. Commands import torch only once they run, which keeps `--help` quick."""
+
+import io
+import logging
+import sys
+
+import typer
+
+from mgt.cli import dialogues, spans
+from mgt.errors import MgtError
+
+app = typer.Typer(
+    help="Medical terms and their status from Chinese consultations, and coded mentions in reports.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (dialogues.extract, dialogues.evaluate, dialogues.train):
+    app.command()(command)
+app.add_typer(spans.app, name="spans")
+
+
+class ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar swaps sys.stderr to print above itself.
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    log = logging.getLogger("mgt")
+    log.handlers, log.propagate = [ToStandardError()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="mgt")
+    except (MgtError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,63 @@
+"""Options that several commands share."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, TextIO
+
+from typer import Option
+
+from mgt.errors import InputError
+
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
+Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. A GPU if there is one.")]
+Encoding = Annotated[str, Option(help="The encoding of the input files, such as gb18030.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the model.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the model or run in --out.")]
+Resume = Annotated[bool, Option("--resume", help="Go on from the last checkpoint in --out.")]
+SpeakerMap = Annotated[
+    list[str] | None,
+    Option(
+        "--speaker",
+        metavar="NAME=ROLE",
+        help="Read NAME as doctor or patient, or else as ignored or text. Repeatable.",
+    ),
+]
+
+
+def speaker_mapping(pairs: Sequence[str] | None) -> dict[str, str]:
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise InputError(f"--speaker takes NAME=ROLE, such as 护士=doctor, got {pair!r}")
+    return {name: role for name, _, role in (pair.rpartition("=") for pair in pairs or ())}
+
+
+@contextmanager
+def results_to(
+    path: Path | None, inputs: Sequence[Path], encoding: str = "utf-8"
+) -> Iterator[TextIO]:
+    """Standard output, or a file that replaces `path` only once it is complete."""
+    if path is None:
+        yield sys.stdout
+        return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; -o takes a file here")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"{path} is an input; choose another file for -o")
+    is_stream = path.exists() and not path.is_file()  # such as /dev/null or a pipe
+    final = path if is_stream else path.resolve()
+    partial = path if is_stream else final.with_name(f".{final.name}.{os.getpid()}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with partial.open("w", encoding=encoding, newline="") as file:
+            yield file
+        if not is_stream:
+            partial.replace(final)
+    finally:
+        if not is_stream:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Readers. Each yields the records of `mgt.records`."""

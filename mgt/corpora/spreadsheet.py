@@ -1,0 +1,82 @@
+"""CSV with a row per turn."""
+
+import csv
+import logging
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from mgt.corpora.fields import canonical, group_rows, make_label
+from mgt.corpora.files import MAX_LINE_CHARACTERS, File
+from mgt.corpora.speakers import Speakers
+from mgt.errors import InputError
+from mgt.records import Dialogue, Message, Span
+
+log = logging.getLogger(__name__)
+
+DELIMITERS = ",;\t|，"
+HEADER_WITHIN = 50  # lines
+
+
+def read_csv(file: File, speakers: Speakers) -> Iterator[Dialogue]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    return group_rows(_rows(file, speakers), file.path.stem)
+
+
+def _rows(file: File, speakers: Speakers) -> Iterator[tuple[str, str, Message]]:
+    lines = file.lines()
+    top = list(islice(lines, HEADER_WITHIN))
+    skipped, delimiter, header = _find_header(top, file.name)
+    reader = csv.reader(
+        chain(top[skipped:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    place = f"{file.name}:{skipped + 1}"
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if any(cells) and list(map(canonical, cells)) != header:
+                if any(cells[len(header) :]):
+                    raise InputError(
+                        f"{place}: {len(cells)} cells under {len(header)} headings; "
+                        f"put text that holds {delimiter!r} in double quotes"
+                    )
+                row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+                role = speakers.role(row["role"], place)
+                message = Message(role, row["content"], _spans(row, place))
+                yield place, row.get("dialogue", row.get("id", "")), message
+            place = f"{file.name}:{skipped + reader.line_num + 1}"
+    except csv.Error as error:
+        raise InputError(f"{place}: not valid CSV ({error}); check its double quotes") from None
+
+
+def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines, 1):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            header = list(map(canonical, cells))
+            if "role" in header and "content" in header:
+                for column in ("role", "content", "dialogue", "term", "status"):
+                    if header.count(column) > 1:
+                        raise InputError(f"{name}:{number}: several columns hold the {column}")
+                if any(map(str.strip, lines[: number - 1])):
+                    log.warning("%s: the text above line %d is taken as a title", name, number)
+                return number, delimiter, header
+    raise InputError(f"{name}: no header row with the columns speaker and text (and dialogue_id)")
+
+
+def _spans(row: dict[str, str], place: str) -> tuple[Span, ...] | None:
+    """The labels of a row, several of which are parted by semicolons."""
+    if "term" not in row or "status" not in row:
+        return None
+    terms, statuses = (row[key].replace("；", ";").split(";") for key in ("term", "status"))
+    if terms == statuses == [""]:
+        return ()
+    if len(terms) != len(statuses):
+        raise InputError(f"{place}: {len(terms)} terms but {len(statuses)} statuses")
+    spans = []
+    for term, status in zip(terms, statuses, strict=True):
+        label = make_label(term, status, place)
+        start = row["content"].find(label.term)
+        spans.append(
+            Span(start, start + len(label.term), label) if start >= 0 else Span(0, 0, label)
+        )
+    return tuple(spans)

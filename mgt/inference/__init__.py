@@ -1,0 +1,1 @@
+"""Running trained models, and writing their results."""

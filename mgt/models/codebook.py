@@ -1,0 +1,118 @@
+"""The valid codes, their parts, and the names that they are known by."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mgt.errors import InputError
+
+
+class Codebook:
+    """`names` maps each valid code to its names; `pattern` has a group for each part of a code."""
+
+    def __init__(self, names: Mapping[str, Sequence[str]], pattern: str) -> None:
+        self.names = {code: list(known) for code, known in names.items()}
+        self.codes = list(names)
+        self._pattern = re.compile(pattern)
+        columns = list(zip(*map(self._split, self.codes), strict=True))
+        self._classes = [{v: i for i, v in enumerate(sorted(set(column)))} for column in columns]
+        self._parts = [
+            torch.tensor([classes[value] for value in column])
+            for classes, column in zip(self._classes, columns, strict=True)
+        ]
+
+    @classmethod
+    def build(
+        cls, valid: Mapping[str, Sequence[str]], examples: Iterable[tuple[str, str]], pattern: str
+    ) -> "Codebook":
+        """Add each training (text, code) as a name. Without `valid`, their codes are the valid ones."""
+        names = {code: list(known) for code, known in valid.items()}
+        votes = Counter(
+            (_plain(text), code) for text, code in examples if not valid or code in valid
+        )
+        named = set()
+        for (text, code), _ in votes.most_common():
+            known = names.setdefault(code, [])
+            if text not in named:
+                named.add(text)
+                known.append(text)
+        return cls(names, pattern)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(classes) for classes in self._classes]
+
+    def classes_of(self, code: str | None, unknown: int) -> list[int]:
+        """The class of each part of `code`, with `unknown` where no valid code has that part."""
+        if code is None or not self._pattern.fullmatch(code):
+            return [unknown] * len(self._classes)
+        parts = zip(self._classes, self._split(code), strict=True)
+        return [classes.get(value, unknown) for classes, value in parts]
+
+    def best(self, text: str, parts: Sequence[Tensor], name_weight: float) -> str | None:
+        """The valid code that best fits the parts' log-probabilities and the mention's spelling."""
+        if not self.codes:
+            return None
+        score = sum(part[column] for part, column in zip(parts, self._parts, strict=True))
+        likeness = torch.from_numpy(self._index.likeness(text))
+        return self.codes[int((score + name_weight * likeness).argmax())]
+
+    @cached_property
+    def _index(self) -> "NameIndex":
+        return NameIndex(list(self.names.values()))
+
+    def _split(self, code: str) -> tuple[str, ...]:
+        if match := self._pattern.fullmatch(code):
+            return match.groups("")
+        raise InputError(
+            f"code {code!r} does not fit the setting code_pattern={self._pattern.pattern}; "
+            "for codes of one part use --set 'code_pattern=(.+)'"
+        )
+
+
+class NameIndex:
+    """TF-IDF over character trigrams. It gives rare codes, which the heads barely see, a chance."""
+
+    def __init__(self, names_by_code: Sequence[Sequence[str]]) -> None:
+        self._codes = len(names_by_code)
+        self._owner = np.array([i for i, names in enumerate(names_by_code) for _ in names], int)
+        postings: dict[str, list[int]] = {}
+        for row, name in enumerate(name for names in names_by_code for name in names):
+            for trigram in _trigrams(name):
+                postings.setdefault(trigram, []).append(row)
+        self._postings = {trigram: np.array(rows) for trigram, rows in postings.items()}
+        self._squares = np.zeros(len(self._owner))
+        for rows in self._postings.values():
+            self._squares[rows] += self._weight(len(rows))
+
+    def likeness(self, text: str) -> NDArray[np.float64]:
+        """For each code, the squared cosine between `text` and the nearest of its names."""
+        shared, square = np.zeros(len(self._owner)), 0.0
+        for trigram in _trigrams(text):
+            rows = self._postings.get(trigram, self._owner[:0])
+            weight = self._weight(len(rows))
+            shared[rows] += weight
+            square += weight
+        best = np.zeros(self._codes)
+        np.maximum.at(best, self._owner, shared**2 / np.maximum(self._squares * square, 1e-9))
+        return best
+
+    def _weight(self, names_with_it: int) -> float:
+        return float(np.log((2 + len(self._owner)) / (1 + names_with_it)) ** 2)
+
+
+def _plain(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return " ".join("".join(c for c in letters if not unicodedata.combining(c)).split())
+
+
+def _trigrams(text: str) -> list[str]:
+    padded = f" {_plain(text)} "
+    return sorted({padded[i : i + 3] for i in range(len(padded) - 2)})

@@ -1,0 +1,72 @@
+"""The lattice encoder: a post-norm Transformer on `LatticeAttention`."""
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from lattice_attn import LatticeAttention, Layout
+from lattice_attn.positions import sinusoid
+from mgt.models.hardware import Dropout, in_compute_dtype
+from mgt.models.samples import EncoderInput
+from mgt.settings import DialogueSettings
+
+
+class AddNorm(nn.LayerNorm):
+    """The end of a post-norm sublayer."""
+
+    def __init__(self, settings: DialogueSettings) -> None:
+        super().__init__(settings.width)
+        self.dropout = Dropout(settings.dropout)
+
+    def forward(self, x: Tensor, update: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(x + self.dropout(update))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, settings: DialogueSettings) -> None:
+        super().__init__()
+        self.up = nn.Linear(settings.width, settings.feed_forward)
+        self.down = nn.Linear(settings.feed_forward, settings.width)
+        self.norm = AddNorm(settings)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x, self.down(self.up(x).relu_()))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, settings: DialogueSettings) -> None:
+        super().__init__()
+        position = None if settings.position == "absolute" else settings.position
+        self.attention = LatticeAttention(
+            settings.width, settings.heads, settings.dropout, position
+        )
+        self.norm = AddNorm(settings)
+        self.feed_forward = FeedForward(settings)
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        return self.feed_forward(self.norm(x, self.attention(x, layout)))
+
+
+class Encoder(nn.Module):
+    def __init__(self, settings: DialogueSettings, vocabulary_size: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.embedding = nn.Embedding(vocabulary_size, settings.width)
+        nn.init.normal_(self.embedding.weight, std=settings.width**-0.5)
+        self.dropout = Dropout(settings.dropout)
+        self.layers = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
+
+    def forward(self, batch: EncoderInput) -> Tensor:
+        """`[tokens, width]`."""
+        settings = self.settings
+        x = self.embedding(batch.ids) * settings.width**0.5
+        if settings.position == "absolute":
+            x = x + sinusoid(batch.places, settings.width)
+        x = self.dropout(in_compute_dtype(x))
+        for layer in self.layers:
+            layout = (layer is self.layers[-1] and batch.last_layout) or batch.layout
+            if settings.activation_checkpointing and torch.is_grad_enabled():
+                x = checkpoint(layer, x, layout, use_reentrant=False)
+            else:
+                x = layer(x, layout)
+        return x

@@ -1,0 +1,28 @@
+"""Progress bars, on standard error and only at a terminal."""
+
+from collections.abc import Iterable, Iterator
+from typing import TextIO, TypeVar
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+Item = TypeVar("Item")
+
+
+def progress_bar(show: bool = True) -> Progress:
+    console = Console(stderr=True)
+    return Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (show and console.is_terminal),
+    )
+
+
+def counted(items: Iterable[Item], title: str, output: TextIO | None = None) -> Iterator[Item]:
+    """`items` under a progress bar, unless results go to the terminal and show progress enough."""
+    with progress_bar(not (output and output.isatty())) as bar:
+        yield from bar.track(items, description=title)

@@ -1,0 +1,1 @@
+"""From text to lattices, ids and passages."""

@@ -1,0 +1,49 @@
+"""Words: the lexicon's terms first, and jieba's between them."""
+
+import warnings
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from mgt.text.lexicon import Lexicon
+
+
+class Segmenter:
+    """Holds only its lexicon, so it pickles, and any number of them share one jieba dictionary."""
+
+    def __init__(self, lexicon: Iterable[str] = ()) -> None:
+        self.lexicon = Lexicon(lexicon)
+
+    def cut(self, text: str) -> list[str]:
+        """The words of `text`, which join to give it back."""
+        words: list[str] = []
+        done = 0
+        for start, stop in [*self.lexicon.find(text), (len(text), len(text))]:
+            if done < start:
+                # jieba's HMM guesses words that no dictionary has, and so no vocabulary either.
+                words += _jieba().cut(text[done:start], HMM=False)
+            if start < stop:
+                words.append(text[start:stop])
+            done = stop
+        return words
+
+
+@cache
+def proper_names() -> frozenset[str]:
+    """The words that jieba's dictionary tags as the name of a person or place."""
+    with _jieba().get_dict_file() as file:
+        entries = map(str.split, file.read().decode().splitlines())
+        return frozenset(word for word, _, tag in entries if tag.startswith(("nr", "ns")))
+
+
+@cache
+def _jieba() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # jieba imports pkg_resources, and has loose escapes
+        import jieba
+    # Filling the tokenizer here skips `initialize`, which logs, and trusts a cache file in the
+    # shared temporary folder.
+    tokenizer = jieba.Tokenizer()
+    tokenizer.FREQ, tokenizer.total = tokenizer.gen_pfdict(tokenizer.get_dict_file())
+    tokenizer.initialized = True
+    return tokenizer

@@ -1,0 +1,71 @@
+"""Token ids. A vocabulary travels with its model, so it has no rare word, number or name."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgt.text.lattice import CHARACTER, ROLE, WORD, Lattice
+from mgt.text.lexicon import fold
+from mgt.text.segmenter import proper_names
+
+SPECIAL = ("doctor", "patient", "character", "word", "number", "masked character", "masked word")
+DOCTOR, PATIENT, UNKNOWN_CHARACTER, UNKNOWN_WORD, NUMBER, MASKED_CHARACTER, MASKED_WORD = range(7)
+NUMERIC = re.compile(r"\d|^[零〇一二两三四五六七八九十百千万]{2}")
+# jieba tags some everyday words, such as 宝宝, as names. No real name is in this many dialogues.
+COMMON_SHARE = 0.04
+SMALL_CORPUS = 50  # dialogues for each one that a token must be seen in
+
+
+class Vocabulary:
+    def __init__(self, entries: Sequence[Sequence[int | str]] = ()) -> None:
+        """`entries` are (kind, text), in the order of their ids, which follow the special ones."""
+        self.entries = [(int(kind), str(text)) for kind, text in entries]
+        self._ids = {entry: index for index, entry in enumerate(self.entries, len(SPECIAL))}
+        self._ids |= {(ROLE, "doctor"): DOCTOR, (ROLE, "patient"): PATIENT}
+
+    def __len__(self) -> int:
+        return len(SPECIAL) + len(self.entries)
+
+    def extended(
+        self, lattices: Sequence[Lattice], min_dialogues: int, terms: Collection[str]
+    ) -> "Vocabulary":
+        """This vocabulary, then the tokens that are frequent and neither a number nor a name."""
+        seen = Counter(
+            entry
+            for lattice in lattices
+            for entry in set(zip(lattice.kind.tolist(), map(fold, lattice.tokens), strict=True))
+        )
+        floor = frequency_floor(min_dialogues, len(lattices))
+        common = max(COMMON_SHARE * len(lattices), min_dialogues)
+
+        def is_safe(text: str, count: int) -> bool:
+            is_name = len(text) > 1 and text in proper_names() and count < common
+            return text in terms or not (NUMERIC.search(text) or is_name)
+
+        added = [
+            (kind, text)
+            for (kind, text), count in seen.items()
+            if count >= floor and (kind, text) not in self._ids
+            if kind == CHARACTER or is_safe(text, count)
+        ]
+        return Vocabulary([*self.entries, *sorted(added)])
+
+    def ids(self, lattice: Lattice) -> NDArray[np.int64]:
+        entries: Iterable[tuple[int, str]] = zip(lattice.kind.tolist(), lattice.tokens, strict=True)
+        known = self._ids.get
+        return np.array([known(entry) or self._unlisted(*entry) for entry in entries], np.int64)
+
+    def _unlisted(self, kind: int, text: str) -> int:
+        if (found := self._ids.get((kind, fold(text)))) is not None:
+            return found
+        if kind != WORD:
+            return UNKNOWN_CHARACTER
+        return NUMBER if NUMERIC.search(text) else UNKNOWN_WORD
+
+
+def frequency_floor(min_dialogues: int, dialogues: int) -> int:
+    """How many dialogues must have a token. A small corpus would otherwise keep almost none."""
+    return min(min_dialogues, 1 + dialogues // SMALL_CORPUS)

@@ -1,0 +1,1 @@
+"""One loop, and the stages that each model gives it."""

@@ -1,0 +1,212 @@
+"""Training MGT, from nothing or from a trained model."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mgt.corpora.windows import labelled_windows, window_breaks
+from mgt.errors import InputError
+from mgt.inference.evaluation import Judge, is_labelled, summarise
+from mgt.models.mgt import MGT
+from mgt.records import Dialogue
+from mgt.settings import DialogueSettings, LoopSettings, read_recipe, validate
+from mgt.text.labels import LabelSet
+from mgt.text.lattice import build_lattice
+from mgt.text.lexicon import fold
+from mgt.text.segmenter import Segmenter
+from mgt.text.vocabulary import NUMERIC, Vocabulary, frequency_floor
+from mgt.training.dialogue_examples import DialogueExamples, with_matched_spans
+from mgt.training.loop import Run
+from mgt.training.masked_lattice import MaskedExamples, MaskedLatticeModel
+from mgt.training.stage import Stage
+
+log = logging.getLogger(__name__)
+
+# The weights of a trained model are shaped by these, so fine-tuning cannot change them.
+SHAPE = (
+    "tokens",
+    "position",
+    "width",
+    "heads",
+    "feed_forward",
+    "encoder_layers",
+    "decoder_layers",
+    "mention_tokens",
+)
+FEWEST_STEPS = 40  # in an epoch, or a small corpus would hardly move the weights
+SMALLEST_BATCH = 256
+
+
+def choose_settings(
+    train: Sequence[Dialogue],
+    recipe: str | Path | None = None,
+    values: Mapping[str, Any] | None = None,
+    start: MGT | None = None,
+) -> DialogueSettings:
+    """`values` over the recipe, over what suits the data and the model to start from."""
+    given = (read_recipe(recipe) if recipe else {}) | dict(values or {})
+    chosen: dict[str, Any] = {}
+    if start is not None:
+        inherited = start.settings.model_dump(exclude=set(LoopSettings.model_fields))
+        chosen = ({key: inherited[key] for key in SHAPE} if recipe else inherited) | {
+            "pretrain_epochs": 0
+        }
+    settings = validate(DialogueSettings, chosen | given)
+    if any(d.labels is not None and not labelled_windows(d) for d in train):
+        if given.get("context") == "window":
+            raise InputError(
+                "context=window needs window or span labels, and some dialogues are "
+                "labelled only as a whole"
+            )
+        if settings.context == "window":
+            log.info("some dialogues are labelled only as a whole, so context=dialogue")
+        chosen["context"] = "dialogue"
+    # A character is about two tokens, and each is read in five windows.
+    repeats = 2 if (chosen | given).get("context") == "dialogue" else 10
+    tokens = repeats * sum(len(message.text) for dialogue in train for message in dialogue.messages)
+    chosen["batch_tokens"] = min(settings.batch_tokens, max(tokens // FEWEST_STEPS, SMALLEST_BATCH))
+    settings = validate(DialogueSettings, chosen | given)
+    for key in SHAPE:
+        if start is not None and getattr(settings, key) != (fixed := getattr(start.settings, key)):
+            raise InputError(
+                f"setting {key}: the model of --init has {key}={fixed}, which cannot change"
+            )
+    return settings
+
+
+def train_mgt(
+    train: Sequence[Dialogue],
+    dev: Sequence[Dialogue],
+    out: Path,
+    settings: DialogueSettings,
+    start: MGT | None = None,
+    unlabelled: Sequence[Dialogue] = (),
+    lexicon: Iterable[str] = (),
+    aliases: Mapping[str, Sequence[str]] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Train on `train`, and keep in `out` the model that scores best on `dev`."""
+    run = Run(out, settings, resume, overwrite)
+    if run.finished:
+        return
+    for name, dialogues in (("training", train), ("dev", dev)):
+        if bare := [dialogue.id for dialogue in dialogues if not is_labelled(dialogue)]:
+            raise InputError(
+                f"{len(bare)} of {len(dialogues)} {name} dialogues have no labels, the first being "
+                f'{bare[0]}. Give one without findings "labels": [], or pass it as --unlabelled'
+            )
+    train, unlabelled = (
+        _apart_from(dev, train, "training"),
+        _apart_from(dev, unlabelled, "unlabelled"),
+    )
+    model, stages = build_stages(run, train, dev, start, unlabelled, lexicon, aliases or {})
+    run.fit(stages, model.save, [*train, *dev, *unlabelled, model.vocabulary.entries, model.labels])
+
+
+def build_stages(
+    run: Run,
+    train: Sequence[Dialogue],
+    dev: Sequence[Dialogue],
+    start: MGT | None,
+    unlabelled: Sequence[Dialogue],
+    lexicon: Iterable[str],
+    aliases: Mapping[str, Sequence[str]],
+) -> tuple[MGT, list[Stage]]:
+    """A model for this data, and its pre-training and training."""
+    settings = run.settings
+    assert isinstance(settings, DialogueSettings)
+    labels = (start.labels if start else LabelSet()).extended(train, aliases)
+    if not labels.terms:
+        raise InputError("the training dialogues have no finding to learn from")
+    reads_windows = any(map(labelled_windows, train))
+    if settings.match_names:
+        train = [with_matched_spans(dialogue, labels) for dialogue in train]
+    terms = {
+        *lexicon,
+        *labels.terms,
+        *(name for names in labels.aliases.values() for name in names),
+    }
+    terms |= _frequent_mentions(train, settings.min_dialogues)
+    # As a term, one character would only break up the longer words that have it.
+    segmenter = Segmenter(
+        [*(start.segmenter.lexicon.terms if start else ()), *(t for t in terms if len(t) > 1)]
+    )
+    lattices = [
+        build_lattice(d.messages, segmenter, window_breaks(d)) for d in (*train, *unlabelled)
+    ]
+    vocabulary = (start.vocabulary if start else Vocabulary()).extended(
+        lattices, settings.min_dialogues, set(map(fold, labels.terms))
+    )
+    has_spans = settings.span_weight > 0 and settings.tokens != "words"
+    has_spans &= any(s.start < s.end for d in train for m in d.messages for s in m.spans or ())
+    model = MGT(settings, segmenter, vocabulary, labels, has_spans, reads_windows)
+    if start:
+        model.start_from(start)
+    if settings.compile:
+        for layer in model.encoder.layers:
+            layer.compile(dynamic=True)
+    encoded = [model.look_up(lattice) for lattice in lattices]
+    texts = MaskedExamples(settings, encoded)
+    examples = DialogueExamples(model, list(zip(train, encoded, strict=False)))
+    judge = Judge(model, beam=1)
+    prepared = [judge.prepare(dialogue) for dialogue in dev]
+
+    def evaluate() -> dict[str, float]:
+        scores = summarise(run.share(judge.compare, prepared))
+        return {f"{name} F1": scores[name]["f1"] for name in ("full", "term")}
+
+    language_model = MaskedLatticeModel(model.encoder)
+    return model, [
+        Stage(
+            "pretrain",
+            language_model,
+            settings.pretrain_epochs,
+            settings.pretrain_learning_rate,
+            texts.plan,
+            texts.collate,
+        ),
+        Stage(
+            "train",
+            model,
+            settings.epochs,
+            settings.learning_rate,
+            examples.plan,
+            examples.collate,
+            evaluate,
+        ),
+    ]
+
+
+def _frequent_mentions(train: Sequence[Dialogue], min_dialogues: int) -> set[str]:
+    seen = Counter(
+        mention
+        for dialogue in train
+        for mention in {
+            fold(m.text[s.start : s.end]) for m in dialogue.messages for s in m.spans or ()
+        }
+    )
+    floor = frequency_floor(min_dialogues, len(train))
+    return {
+        mention for mention, count in seen.items() if count >= floor and not NUMERIC.search(mention)
+    }
+
+
+def _apart_from(
+    dev: Sequence[Dialogue], dialogues: Sequence[Dialogue], name: str
+) -> Sequence[Dialogue]:
+    def text(dialogue: Dialogue) -> tuple[str, ...]:
+        return tuple(message.text for message in dialogue.messages)
+
+    held_out = set(map(text, dev))
+    kept = [dialogue for dialogue in dialogues if text(dialogue) not in held_out]
+    if 2 * len(kept) < len(dialogues):
+        log.warning("most %s dialogues are also in dev, so dev scores will flatter the model", name)
+        return dialogues
+    if len(kept) < len(dialogues):
+        log.warning(
+            "%d %s dialogues are also in dev and are left out", len(dialogues) - len(kept), name
+        )
+    return kept

@@ -1,0 +1,162 @@
+"""Labelled examples for MGT: windows or whole dialogues, packed under a token budget."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mgt.corpora.windows import labelled_windows, turn_starts, window_of
+from mgt.models.batch import under_budget
+from mgt.models.mgt import MGT, LabelledBatch
+from mgt.models.pages import Targets
+from mgt.models.samples import Encoded, Packed, Sample
+from mgt.models.span_heads import SpanTargets
+from mgt.records import WINDOW_TURNS, Dialogue, Span, Window
+from mgt.text.labels import LabelSet
+from mgt.text.lattice import CHARACTER, WORD
+from mgt.text.vocabulary import UNKNOWN_CHARACTER, UNKNOWN_WORD
+from mgt.training.stage import Seeded
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """A dialogue's span labels, on its tokens."""
+
+    usable: NDArray[np.bool_]  # the characters of messages whose spans are all placed
+    spans: NDArray[np.int64]  # [spans, 4]: first token, last token, term, status
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    sample: Sample
+    sequences: list[list[int]]  # one for each of its windows
+    marks: Marks
+
+
+def with_matched_spans(dialogue: Dialogue, labels: LabelSet) -> Dialogue:
+    """Mark where a dialogue that is labelled only as a whole names one of its terms."""
+    if dialogue.has_spans or dialogue.windows is not None or dialogue.labels is None:
+        return dialogue
+    by_term = {label.term: label for label in dialogue.labels}
+    messages = []
+    for message in dialogue.messages:
+        named = labels.names_in(message.text)
+        spans = tuple(
+            Span(start, end, by_term[term]) for start, end, term in named if term in by_term
+        )
+        messages.append(replace(message, spans=spans))
+    return replace(dialogue, messages=tuple(messages))
+
+
+class DialogueExamples:
+    def __init__(self, model: MGT, dialogues: Sequence[tuple[Dialogue, Encoded]]) -> None:
+        self._settings, self._labels = model.settings, model.labels
+        self._has_spans = model.heads is not None
+        self._dialogues = [
+            (dialogue, encoded, self._marks(dialogue, encoded), self._windows(dialogue))
+            for dialogue, encoded in dialogues
+        ]
+
+    def plan(self, random: np.random.Generator) -> list[list[Example]]:
+        examples = []
+        for dialogue, encoded, marks, windows in self._dialogues:
+            windows = [*windows, *self._short_windows(dialogue, random)]
+            read = [
+                (encoded.turns_of(w.start, w.stop), self._labels.sequence(w.labels))
+                for w in windows
+            ]
+            read = [(turns, sequence) for turns, sequence in read if turns[0] < turns[1]]
+            if self._settings.context == "window":
+                examples += [Example(Sample(encoded, t, [t]), [s], marks) for t, s in read]
+            elif read:
+                sample = Sample(encoded, (0, encoded.lattice.turns), [turns for turns, _ in read])
+                examples.append(Example(sample, [sequence for _, sequence in read], marks))
+        shuffled = [examples[index] for index in random.permutation(len(examples))]
+        return list(under_budget(shuffled, lambda e: e.sample.size, self._settings.batch_tokens))
+
+    def collate(self, seeded: Sequence[Seeded]) -> LabelledBatch:
+        settings = self._settings
+        examples: list[Example] = [example for example, _ in seeded]
+        packed = Packed([example.sample for example in examples], settings)
+        draw = np.concatenate(
+            [np.random.default_rng(seed).random(e.sample.size) for e, seed in seeded]
+        )
+        ids = packed.ids()
+        ids[(packed.kind == CHARACTER) & (draw < settings.unknown_characters)] = UNKNOWN_CHARACTER
+        ids[(packed.kind == WORD) & (draw < settings.unknown_words)] = UNKNOWN_WORD
+        pages = packed.memory()
+        sequences = [sequence for example in examples for sequence in example.sequences]
+        targets = Targets.build(sequences, np.arange(len(sequences)), pages)
+        counts = {"findings": sum(len(sequence) + 1 for sequence in sequences)}
+        batch = LabelledBatch(packed.encoder_input(ids), pages, targets, counts)
+        return self._with_spans(batch, packed, examples) if self._has_spans else batch
+
+    def _with_spans(
+        self, batch: LabelledBatch, packed: Packed, examples: Sequence[Example]
+    ) -> LabelledBatch:
+        rows = []
+        for example, offset in zip(examples, packed.offsets, strict=False):
+            tokens, spans = example.sample.tokens, example.marks.spans
+            shift = offset - tokens.start
+            inside = (tokens.start <= spans[:, 0]) & (spans[:, 1] < tokens.stop)
+            rows.append(spans[inside] + [shift, shift, 0, 0])
+        table = np.concatenate(rows)
+        characters = np.flatnonzero(
+            np.concatenate([e.marks.usable[e.sample.tokens] for e in examples])
+        )
+        table[:, :2] = characters.searchsorted(table[:, :2])
+        lengths = np.unique(packed.messages()[characters], return_counts=True)[1]
+        return replace(
+            batch,
+            characters=torch.from_numpy(characters),
+            spans=SpanTargets.build(
+                lengths.tolist(), table.tolist(), 2, self._settings.mention_tokens
+            ),
+            counts=batch.counts | {"spans": len(table) + len(examples)},
+        )
+
+    def _windows(self, dialogue: Dialogue) -> list[Window]:
+        windows = list(labelled_windows(dialogue))
+        if dialogue.labels is not None and dialogue.windows is None:
+            # Where spans exist they give the order of first mention.
+            mentioned = window_of(dialogue.messages, 0, len(dialogue.messages)).labels
+            ordered = {label: None for label in mentioned if label in dialogue.labels}
+            whole = Window(
+                0, len(dialogue.messages), tuple(ordered | dict.fromkeys(dialogue.labels))
+            )
+            if self._settings.context == "dialogue":
+                windows = [w for w in windows if (w.start, w.stop) != (0, whole.stop)] + [whole]
+        return windows
+
+    def _short_windows(self, dialogue: Dialogue, random: np.random.Generator) -> list[Window]:
+        if not dialogue.has_spans:
+            return []
+        starts = turn_starts(dialogue.messages)
+        turns = len(starts) - 1
+        if turns < 2:
+            return []
+        count = random.poisson(self._settings.short_windows * turns)
+        lengths = random.integers(1, min(WINDOW_TURNS, turns), count)
+        firsts = random.integers(0, turns - lengths + 1)
+        return [
+            window_of(dialogue.messages, starts[first], starts[first + length])
+            for first, length in zip(firsts, lengths, strict=True)
+        ]
+
+    def _marks(self, dialogue: Dialogue, encoded: Encoded) -> Marks:
+        lattice, labels = encoded.lattice, self._labels
+        usable, rows = np.zeros(len(lattice.kind), bool), []
+        characters = np.flatnonzero(lattice.kind == CHARACTER)
+        bounds = lattice.message[characters].searchsorted(np.arange(len(dialogue.messages) + 1))
+        for message, start, stop in zip(dialogue.messages, bounds, bounds[1:], strict=False):
+            own, spans = characters[start:stop], message.spans
+            if spans is None or not len(own):
+                continue
+            if all(0 < span.end - span.start <= self._settings.mention_tokens for span in spans):
+                usable[own] = True
+                for span in spans:
+                    classes = labels.term_ids[span.label.term], labels.status_ids[span.label.status]
+                    rows.append([own[span.start], own[span.end - 1], *classes])
+        return Marks(usable, np.array(rows, np.int64).reshape(-1, 4))

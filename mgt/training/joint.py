@@ -1,0 +1,123 @@
+"""Training the joint recognition and normalisation model."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mgt.errors import InputError
+from mgt.inference.tagger import SpanTagger
+from mgt.metrics.mentions import score_mentions
+from mgt.models.codebook import Codebook
+from mgt.models.joint import JointModel, PassageBatch, load_pretrained
+from mgt.records import Report
+from mgt.settings import JointSettings
+from mgt.training.joint_examples import PassageExamples
+from mgt.training.loop import Run
+from mgt.training.stage import Stage
+
+log = logging.getLogger(__name__)
+
+
+class MaskedLanguageModel(nn.Module):
+    """The encoder under its own language head, which scores the masked places alone."""
+
+    def __init__(self, network: Any, model: JointModel) -> None:
+        super().__init__()
+        self.network, self._inputs = network, model.inputs
+
+    def forward(self, batch: PassageBatch) -> dict[str, Tensor]:
+        assert batch.masked_ids is not None
+        with self.network.get_output_embeddings().register_forward_pre_hook(
+            lambda _, inputs: inputs[0].flatten(0, 1).index_select(0, batch.text_tokens)
+        ):
+            logits = self.network(**self._inputs(batch)).logits
+        return {"masked tokens": F.cross_entropy(logits.float(), batch.masked_ids, reduction="sum")}
+
+
+def train_joint(
+    train: Sequence[Report],
+    dev: Sequence[Report],
+    out: Path,
+    settings: JointSettings,
+    valid_codes: Mapping[str, Sequence[str]] | None = None,
+    unlabelled: Sequence[Report] = (),
+    resume: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Train on `train`, and keep in `out` the model that scores best on `dev`."""
+    run = Run(out, settings, resume, overwrite)
+    if run.finished:
+        return
+    _check(train, dev, unlabelled, settings)
+    coded = [(m.text, m.code) for report in train for m in report.mentions if m.code]
+    codebook = Codebook.build(valid_codes or {}, coded, settings.code_pattern)
+    if invalid := sorted({code for _, code in coded} - codebook.names.keys()):
+        log.warning("not among the valid codes, so never predicted: %s", ", ".join(invalid))
+
+    network, tokenizer = load_pretrained(settings, settings.pretrain_epochs > 0)
+    network.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
+    if settings.activation_checkpointing:
+        network.gradient_checkpointing_enable({"use_reentrant": False})
+    model = JointModel(settings, network.base_model, tokenizer.backend_tokenizer, codebook)
+    if settings.compile:
+        model.encoder.compile()
+
+    def evaluate() -> dict[str, float]:
+        tagger = SpanTagger(model, run.device, settings.precision)
+        found = run.share(tagger.tag_reports, dev)
+        gold, predicted = ({str(i): r.mentions for i, r in enumerate(rs)} for rs in (dev, found))
+        scores = score_mentions(gold, predicted)
+        return {f"{name} F1": scores[name]["f1"] for name in ("norm", "ner")}
+
+    stages = []
+    if settings.pretrain_epochs:
+        texts = PassageExamples(model, [*train, *unlabelled], empty_rate=1.0)
+        stages.append(
+            Stage(
+                "pretrain",
+                MaskedLanguageModel(network, model),
+                settings.pretrain_epochs,
+                settings.pretrain_learning_rate,
+                texts.plan,
+                partial(texts.collate_masked, mask_id=tokenizer.mask_token_id),
+            )
+        )
+    examples = PassageExamples(model, train, settings.empty_rate)
+    stages.append(
+        Stage(
+            "train",
+            model,
+            settings.epochs,
+            settings.learning_rate,
+            examples.plan,
+            examples.collate,
+            evaluate,
+            {"heads.": settings.head_learning_rate},
+        )
+    )
+    run.fit(stages, model.save, [*train, *dev, *unlabelled, codebook.codes])
+
+
+def _check(
+    train: Sequence[Report],
+    dev: Sequence[Report],
+    unlabelled: Sequence[Report],
+    settings: JointSettings,
+) -> None:
+    types = {mention.type for report in train for mention in report.mentions}
+    if not types:
+        raise InputError("the training reports have no usable mention")
+    if not dev:
+        raise InputError("there is no usable dev report")
+    if unasked := sorted(types - settings.questions.keys()):
+        raise InputError(
+            f"no question for the entity type {', '.join(unasked)}. Give each type its "
+            f"definition: --set 'questions.{unasked[0]}=...'"
+        )
+    if unlabelled and not settings.pretrain_epochs:
+        raise InputError("unlabelled reports are for pre-training: add --set pretrain_epochs=1")

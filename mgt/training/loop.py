@@ -1,0 +1,231 @@
+"""The one training loop: any stages of any model, on any number of processes, resumable."""
+
+import hashlib
+import logging
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from torch.utils.tensorboard import SummaryWriter
+
+from mgt.errors import InputError, TrainingError
+from mgt.models.folder import DESCRIPTION
+from mgt.models.hardware import autocast
+from mgt.progress import progress_bar
+from mgt.settings import LoopSettings
+from mgt.training.checkpoint import Checkpoint, Position
+from mgt.training.optimiser import Optimiser
+from mgt.training.stage import Stage, Steps
+
+log = logging.getLogger(__name__)
+
+REPORT_STEPS = 25  # losses are read from the device this seldom, and before each checkpoint
+GPU_WORKERS = 4
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Run:
+    """A training run that writes its best model to `out`, and its own state to `out/training`."""
+
+    def __init__(
+        self, out: Path, settings: LoopSettings, resume: bool = False, overwrite: bool = False
+    ) -> None:
+        self.out, self.settings = out, settings
+        unfinished, has_model = Checkpoint.path_in(out).exists(), (out / DESCRIPTION).exists()
+        if resume and overwrite:
+            raise InputError("give --resume or --overwrite, not both")
+        if out.exists() and not out.is_dir():
+            raise InputError(f"{out} is a file; --out takes a folder")
+        if unfinished and not (resume or overwrite):
+            raise InputError(f"{out} holds an unfinished run: add --resume, or --overwrite")
+        if has_model and not (resume or overwrite):
+            raise InputError(f"{out} holds a model: choose another folder, or add --overwrite")
+        self.resuming = resume and unfinished
+        self.finished = resume and has_model and not unfinished
+        if self.finished:
+            log.info("%s holds a finished model, so there is nothing to resume", out)
+        self.accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no")
+        self.device = self.accelerator.device
+        self.accelerator.wait_for_everyone()  # all have looked at `out` before any writes to it
+        if not self.accelerator.is_main_process:
+            logging.getLogger("mgt").setLevel(logging.ERROR)
+        torch.manual_seed(settings.seed)
+
+    def share(
+        self, work: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item]
+    ) -> list[Result]:
+        """`work` over all items, each done by one process, with the results in order on all."""
+        rank, processes = self.accelerator.process_index, self.accelerator.num_processes
+        with autocast(self.device, self.settings.precision):
+            shares = gather_object([list(work(items[rank::processes]))])
+        return [shares[index % processes][index // processes] for index in range(len(items))]
+
+    def fit(
+        self, stages: Sequence[Stage], save: Callable[[Path], None], data: Iterable[object]
+    ) -> None:
+        """Run the stages. `save` writes the model; `data` is what a resumed run must have again."""
+        digest = hashlib.sha256()
+        for record in data:
+            digest.update(ascii(record).encode())
+        self._checkpoint = Checkpoint(
+            self.out, self.settings.model_dump() | {"data": digest.hexdigest()}
+        )
+        self._save = save
+        self._modules = nn.ModuleList(stage.module for stage in stages).to(self.device)
+        self._at, stored = self._checkpoint.load() if self.resuming else (Position(), {})
+        main, curves = self.accelerator.is_main_process, self.out / "training" / "curves"
+        if self.resuming:
+            with torch.no_grad():
+                for name, weight in self._trained().items():
+                    weight.copy_(stored["weights"][name])
+            log.info("resuming after step %d", self._at.step)
+        elif main:
+            shutil.rmtree(curves, ignore_errors=True)
+        self._curves = SummaryWriter(str(curves), purge_step=self._at.step + 1) if main else None
+        try:
+            if not self.resuming:
+                self._write_checkpoint(None)
+            for stage in stages[self._at.stage :]:
+                self._run_stage(stage, stored.pop("optimiser", {}))
+                self._at = Position(self._at.stage + 1, step=self._at.step, best=self._at.best)
+        finally:
+            if self._curves:
+                self._curves.close()
+        if main:
+            if self._at.best is None:
+                save(self.out)
+            self._checkpoint.path.unlink()
+            log.info("the model is in %s", self.out)
+        self.accelerator.wait_for_everyone()
+
+    def _run_stage(self, stage: Stage, stored: Mapping[str, Tensor]) -> None:
+        at, settings = self._at, self.settings
+        if at.epoch >= stage.epochs:
+            return
+        module = self.accelerator.prepare_model(stage.module)
+        optimiser = Optimiser(stage, settings)
+        optimiser.restore(stored)
+        while at.epoch < stage.epochs:
+            began = time.monotonic()
+            module.train()
+            results = self._run_epoch(stage, module, optimiser)
+            at.epoch, at.batch = at.epoch + 1, 0
+            due = at.epoch % settings.evaluate_every == 0 or at.epoch == stage.epochs
+            if stage.evaluate and due:
+                module.eval()
+                with optimiser.averaged():
+                    scores = stage.evaluate()
+                    score = next(iter(scores.values()))
+                    if at.best is None or score >= at.best:
+                        at.best = score
+                        if self.accelerator.is_main_process:
+                            self._save(self.out)
+                self._plot("dev", scores)
+                results |= {f"dev {name}": value for name, value in scores.items()}
+            self._write_checkpoint(optimiser)
+            summary = ", ".join(f"{name} {value:.4f}" for name, value in results.items())
+            seconds = time.monotonic() - began
+            log.info(
+                "%s epoch %d/%d: %s (%.0f s)", stage.name, at.epoch, stage.epochs, summary, seconds
+            )
+        self.accelerator.free_memory()
+
+    def _run_epoch(self, stage: Stage, module: nn.Module, optimiser: Optimiser) -> dict[str, float]:
+        at, settings, accelerator = self._at, self.settings, self.accelerator
+        rank, on_gpu = accelerator.process_index, self.device.type == "cuda"
+        seed = [settings.seed, at.stage, at.epoch]
+        steps = Steps(stage, seed, rank, accelerator.num_processes, settings.accumulate)
+        loader = DataLoader(
+            steps,
+            batch_size=None,
+            sampler=range(at.batch, len(steps)),
+            num_workers=GPU_WORKERS * on_gpu if settings.workers is None else settings.workers,
+            pin_memory=on_gpu,
+        )
+        unread: list[dict[str, Tensor]] = []
+        losses = []
+        with progress_bar(accelerator.is_main_process) as bar:
+            title = f"{stage.name} {at.epoch + 1}/{stage.epochs}"
+            task = bar.add_task(title, total=len(steps), completed=at.batch)
+            for batches, counted in loader:
+                # Seeding each step makes dropout repeat after a resume, with no state to store.
+                torch.manual_seed(
+                    np.random.SeedSequence([*seed, at.batch, rank]).generate_state(1)[0]
+                )
+                values = self.accumulate(module, batches, counted)
+                done = (at.epoch + (at.batch + 0.5) / len(steps)) / stage.epochs
+                norm = optimiser.step(at.epoch * len(steps) + at.batch, done)
+                unread.append(values | {"gradient norm": norm})
+                at.batch, at.step = at.batch + 1, at.step + 1
+                last = at.batch == len(steps)
+                checkpoint_due = at.step % settings.checkpoint_steps == 0 and not last
+                if last or checkpoint_due or at.step % REPORT_STEPS == 0:
+                    losses += [self._report(stage, unread)] * len(unread)
+                    unread.clear()
+                    bar.update(task, description=f"{title} loss {losses[-1]:.3f}")
+                if checkpoint_due:
+                    self._write_checkpoint(optimiser)
+                bar.advance(task)
+        return {"loss": float(np.mean(losses))} if losses else {}
+
+    def accumulate(
+        self, module: nn.Module, batches: Sequence[Any], counted: bool
+    ) -> dict[str, Tensor]:
+        """Add up one step's gradients, each loss divided by its count over all processes."""
+        accelerator = self.accelerator
+        counts: Counter[str] = Counter()
+        for batch in batches:
+            counts.update(batch.counts)
+        own = torch.tensor([float(count * counted) for count in counts.values()])
+        totals = accelerator.reduce(own.to(self.device, non_blocking=True), "sum")
+        # DDP averages the gradients, and here they must add up.
+        factors = accelerator.num_processes * counted / totals.clamp(min=1)
+        sums = torch.zeros_like(factors)
+        for batch in batches:
+            with nullcontext() if batch is batches[-1] else accelerator.no_sync(module):
+                with autocast(self.device, self.settings.precision):
+                    losses = module(batch.to(self.device, non_blocking=True))
+                weighted = torch.stack([losses[name].float() for name in counts]) * factors
+                accelerator.backward(weighted.sum())
+            sums += weighted.detach()
+        return dict(zip(counts, sums, strict=True))
+
+    def _report(self, stage: Stage, unread: Sequence[Mapping[str, Tensor]]) -> float:
+        means = torch.stack([torch.stack(list(values.values())) for values in unread]).mean(0)
+        means = self.accelerator.reduce(means, "mean").cpu()
+        if not means.isfinite().all():
+            raise TrainingError(
+                f"the loss or its gradient was no longer finite by step {self._at.step}. The last "
+                f"good checkpoint is {self._checkpoint.path}. Try a lower learning_rate, or "
+                "--resume with --set precision=fp32"
+            )
+        self._plot(stage.name, dict(zip(unread[0], means.tolist(), strict=True)))
+        return float(means[:-1].sum())
+
+    def _plot(self, group: str, values: Mapping[str, float]) -> None:
+        if self._curves:
+            for name, value in values.items():
+                self._curves.add_scalar(f"{group}/{name}", value, self._at.step)
+
+    def _trained(self) -> dict[str, Tensor]:
+        return {name: p for name, p in self._modules.named_parameters() if p.requires_grad}
+
+    def _write_checkpoint(self, optimiser: Optimiser | None) -> None:
+        if self.accelerator.is_main_process:
+            groups = {
+                "weights": self._trained(),
+                "optimiser": optimiser.state() if optimiser else {},
+            }
+            self._checkpoint.save(self._at, groups)
