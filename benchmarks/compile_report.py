@@ -69,6 +69,7 @@ def forward_and_backward(
         layout.mask,
         dropout_p,
         dim**-0.5,
+        True,
     )
     launch.backward(call, launch.forward(call), rows)
 

@@ -1,4 +1,4 @@
-"""Other ways to compute lattice attention, links, u and v included, each tuned as a skilled user would.
+"""Other ways to compute lattice attention with links, u and v, tuned as a skilled user would.
 
 A builder does once, untimed, all that depends only on the spans. It returns a function of
 (q, k, v, table, content_bias, position_bias).
@@ -161,7 +161,7 @@ def flash_without_positions(spans, layout, dropout_p):
 
 
 def padded_layer(attention, x, column, hidden, table, form):
-    """`attention`'s weights on `x[batch, n, width]`, with the table "gathered" or as "n x n x d"."""
+    """`attention`'s weights on `x[batch, n, width]`, in the form "gathered" or "nxnxd"."""
     projected = F.linear(x, attention.in_proj_weight, attention.in_proj_bias)
     q, k, v = projected.unflatten(2, (3, attention.num_heads, -1)).unbind(2)
     positions, table = attention.positions, table * attention.head_dim**-0.5

@@ -82,7 +82,7 @@ def flat(batch: int, characters: int) -> Spans:
 def consultations(
     count: int, corpus: str | None = None, turns: int | None = None
 ) -> list[Dialogue]:
-    """Labelled dialogues: the corpus's first, or random words with a term among them now and then."""
+    """Labelled dialogues: the corpus's first, or random words with a term now and then."""
     if corpus:
         return list(islice(cycle(read_dialogues(corpus)), count))
     random = np.random.default_rng(0)

@@ -9,7 +9,7 @@ constexpr i32 kWholeSegment = 512;  // a longer segment is cut, which keeps memo
 constexpr i32 kQueriesAtOnce = 256;
 constexpr i64 kBucketCost = 8192;  // the calls for one more bucket cost about this many pairs
 
-// These two records are read by kernels/lattice_attn/portable.py.
+// These two records are read by kernels/lattice_attn/blocks.py.
 struct Block {
   Range queries, keys;
 };
@@ -19,7 +19,7 @@ struct Bucket {
   i32 queries, keys;
   i32 lowest, highest;  // distances
   i32 width_class;      // of its queries
-  i32 crossing;         // these come last, and merge into what a query saw in its own turn
+  i32 crossing;         // whether the keys lie in other turns
 };
 
 struct Blocking {

@@ -33,6 +33,7 @@ class LoopSettings(BaseModel):
     pretrain_learning_rate: Amount = 1e-3
     warmup: Rate = 0.05
     decay: Annotated[float, Field(gt=0, le=1)] = 0.95
+    adam_epsilon: Annotated[float, Field(gt=0)] = 1e-8
     weight_decay: Amount = 0.01
     clip_norm: Annotated[float, Field(gt=0)] = 1.0
     average: Rate = 0.0

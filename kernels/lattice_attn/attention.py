@@ -146,6 +146,7 @@ def _checked_call(
         layout.mask,
         dropout_p,
         dim**-0.5 if scale is None else scale,
+        torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()),
     )
 
 

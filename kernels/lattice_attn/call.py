@@ -21,6 +21,7 @@ class Call(NamedTuple):
     mask: str
     dropout_p: float
     scale: float
+    for_backward: bool
 
     @property
     def exact_dtype(self) -> torch.dtype:
@@ -29,13 +30,11 @@ class Call(NamedTuple):
 
 
 class Saved(NamedTuple):
-    """What the forward pass leaves for the backward one."""
+    """What the forward pass leaves for the backward one, in a backend's own terms."""
 
     out: Tensor
-    lse: Tensor  # [tokens, heads]
-    # What rounding to 16 bits took from `out`. Without it, an offset that the values share would
-    # bias every score gradient of a row the same way.
-    residual: Tensor
+    by_row: Tensor  # [tokens, heads]
+    extra: Tensor
 
 
 class Gradients(NamedTuple):

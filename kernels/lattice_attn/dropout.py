@@ -23,6 +23,6 @@ def gain(dropout_p: float) -> float:
 
 
 def kept(query_noise: Tensor, key_noise: Tensor, dropout_p: float, dtype: torch.dtype) -> Tensor:
-    """1 where a pair is kept and 0 elsewhere: `[..., queries]`, `[..., keys]` to `[..., queries, keys]`."""
+    """`[..., queries, keys]`: 1 where a pair is kept and 0 elsewhere."""
     product = query_noise[..., :, None] * key_noise[..., None, :]
     return product.gt_(threshold(dropout_p)).to(dtype)

@@ -28,7 +28,8 @@ class SelfAttention(nn.Module):
         super().__init__()
         if num_heads < 1 or embed_dim < 1 or embed_dim % num_heads:
             raise ValueError(
-                f"embed_dim must be a positive multiple of num_heads, got {embed_dim} and {num_heads}"
+                f"embed_dim must be a positive multiple of num_heads, got {embed_dim} "
+                f"and {num_heads}"
             )
         check_rate("dropout", dropout)
         check_choice("position", position, (*POSITIONS, None))

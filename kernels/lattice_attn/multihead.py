@@ -105,7 +105,7 @@ class LatticeMultiheadAttention(SelfAttention):
         *,
         layout: Layout | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """As in torch, `need_weights` is on unless turned off, and takes the slow, quadratic path."""
+        """As in torch, `need_weights` is on by default. It takes the slow, quadratic path."""
         if query.is_nested:
             raise ValueError(
                 "query is a nested tensor; call convert() on the whole TransformerEncoder"
@@ -135,7 +135,7 @@ class LatticeMultiheadAttention(SelfAttention):
 
     @torch.no_grad()
     def zero_position_term(self) -> None:
-        """Make this plain attention for now. `W_r` stays random, so the term still gets gradients."""
+        """Make this plain attention for now. `W_r` stays random, so the term still learns."""
         for weight in self._zeroed().values():
             weight.zero_()
 

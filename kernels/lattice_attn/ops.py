@@ -1,4 +1,4 @@
-"""The attention as torch operators, so that autograd, torch.compile and torch.export take it whole."""
+"""The attention as operators, which autograd, torch.compile and torch.export take whole."""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -14,7 +14,8 @@ from lattice_attn.layout import Plan
 TENSORS = 7  # q, k, v, table, the two biases and the noise lead every argument list
 CALL_SCHEMA = (
     "Tensor q, Tensor k, Tensor v, Tensor? table, Tensor? content_bias, Tensor? position_bias, "
-    "Tensor? noise, Tensor[] plan, SymInt split, str mask, float dropout_p, float scale, str backend"
+    "Tensor? noise, Tensor[] plan, SymInt split, str mask, float dropout_p, float scale, "
+    "bool for_backward, str backend"
 )
 
 
@@ -38,28 +39,31 @@ def _unpack(arguments: Sequence[Any]) -> tuple[ModuleType, Call]:
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     backend, call = _unpack(arguments)
     with torch.autocast(call.q.device.type, enabled=False):
-        out, lse, residual = backend.forward(call)
-    return out, lse, residual
+        out, by_row, extra = backend.forward(call)
+    return out, by_row, extra
 
 
 def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     backend, call = _unpack(arguments)
-    q = call.q
-    lse = q.new_empty(q.shape[:2], dtype=call.exact_dtype)
-    return q.new_empty(q.shape), lse, q.new_empty(backend.residual_rows(call), *q.shape[1:])
+    out, by_row, extra = backend.allocate(call)
+    return out, by_row, extra
 
 
 def _backward(
-    d_out: Tensor, out: Tensor, lse: Tensor, residual: Tensor, *arguments: Any
+    d_out: Tensor, out: Tensor, by_row: Tensor, extra: Tensor, *arguments: Any
 ) -> list[Tensor]:
     backend, call = _unpack(arguments)
     with torch.autocast(call.q.device.type, enabled=False):
-        gradients = backend.backward(call, Saved(out, lse, residual), d_out)
+        saved = Saved(out, by_row, extra)
+        if not call.for_backward:  # as in a graph that was exported without gradients
+            call = call._replace(for_backward=True)
+            saved = backend.forward(call)
+        gradients = backend.backward(call, saved, d_out)
     return [d.to(x.dtype) for d, x in zip(gradients, arguments, strict=False) if x is not None]
 
 
 def _backward_shapes(
-    d_out: Tensor, out: Tensor, lse: Tensor, residual: Tensor, *arguments: Any
+    d_out: Tensor, out: Tensor, by_row: Tensor, extra: Tensor, *arguments: Any
 ) -> list[Tensor]:
     return [x.new_empty(x.shape) for x in arguments[: TENSORS - 1] if x is not None]
 
@@ -72,10 +76,10 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
 
 
 def _differentiate(ctx: Any, d_out: Tensor | None, *_: Tensor | None) -> tuple[Any, ...]:
-    out, lse, residual, *rest = ctx.saved_tensors
+    out, by_row, extra, *rest = ctx.saved_tensors
     tensors, plan = rest[:TENSORS], rest[TENSORS:]
     d_out = torch.zeros_like(out) if d_out is None else d_out
-    found = iter(backward_op(d_out, out, lse, residual, *tensors, plan, *ctx.options))
+    found = iter(backward_op(d_out, out, by_row, extra, *tensors, plan, *ctx.options))
     gradients = [None if x is None else next(found) for x in tensors[:-1]]
     return *gradients, None, [None] * len(plan), *[None] * len(ctx.options)
 
@@ -90,7 +94,7 @@ backward_op = torch.library.custom_op(
     "lattice_attn::backward",
     _backward,
     mutates_args=(),
-    schema=f"(Tensor d_out, Tensor out, Tensor lse, Tensor residual, {CALL_SCHEMA}) -> Tensor[]",
+    schema=f"(Tensor d_out, Tensor out, Tensor by_row, Tensor extra, {CALL_SCHEMA}) -> Tensor[]",
 )
 forward_op.register_fake(_forward_shapes)
 backward_op.register_fake(_backward_shapes)

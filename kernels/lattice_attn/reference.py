@@ -1,4 +1,4 @@
-"""The equations as printed, with the n x n x d tensor R. The other backends are tested against it."""
+"""The equations as printed, with the n x n x d tensor R: what the other backends must match."""
 
 import torch
 from torch import Tensor
@@ -67,9 +67,10 @@ def weights(call: Call, layout: Layout, grid: Tensor) -> Tensor:
 
 def mix(attention: Tensor, v: Tensor, layout: Layout, grid: Tensor) -> Tensor:
     """The values summed under `attention`, back in the layout's order: `[tokens, heads, dim]`."""
-    values = v.masked_fill(layout.padding[:, None, None], 0)[grid]
-    mixed = torch.einsum("bhij,bjhd->bihd", attention, values).flatten(0, 1)
-    return v.new_zeros(v.shape).index_add(0, grid.flatten().clamp(min=0), mixed)
+    padding = layout.padding[:, None, None]
+    mixed = torch.einsum("bhij,bjhd->bihd", attention, v.masked_fill(padding, 0)[grid])
+    out = v.new_zeros(v.shape).index_add(0, grid.flatten().clamp(min=0), mixed.flatten(0, 1))
+    return out.masked_fill(padding, 0)
 
 
 def sample_grid(layout: Layout) -> Tensor:

@@ -10,7 +10,7 @@ from mgt.cli import dialogues, spans
 from mgt.errors import MgtError
 
 app = typer.Typer(
-    help="Medical terms and their status from Chinese consultations, and coded mentions in reports.",
+    help="Terms and their status from Chinese consultations, and coded mentions from reports.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

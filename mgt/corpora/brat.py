@@ -91,9 +91,10 @@ def _by_name(found: list[File], suffix: str) -> dict[str, File]:
     found = [file for file in found if file.path.parent.name == CANTEMIST_CODED] or found
     named: dict[str, File] = {}
     for file in found:
-        if file.path.suffix.lower() == suffix or (len(found) == 1 and suffix == ".txt"):
-            if (other := named.setdefault(file.path.stem, file)) is not file:
-                raise InputError(f"{file.name} and {other.name} have one name; rename one")
+        own = file.path.suffix.lower()
+        is_wanted = own == suffix or (suffix == ".txt" and own != ".ann")
+        if is_wanted and (other := named.setdefault(file.path.stem, file)) is not file:
+            raise InputError(f"{file.name} and {other.name} have one name; rename one")
     return named
 
 

@@ -37,7 +37,7 @@ def findings_of(dialogue: Dialogue, readings: Sequence[Reading], labels: LabelSe
 def _places(
     dialogue: Dialogue, readings: Sequence[Reading], labels: LabelSet, terms: set[str]
 ) -> dict[str, list[Place]]:
-    """Each term's sure mentions; failing those, where its name stands; failing that, its likeliest."""
+    """Each term's sure mentions; or else where its name stands; or else its likeliest."""
     chances: dict[str, dict[Place, float]] = {term: {} for term in terms}
     for sighting in {id(s): s for reading in readings for s in reading.sightings}.values():
         place = sighting.message, sighting.start, sighting.end

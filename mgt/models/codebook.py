@@ -32,7 +32,7 @@ class Codebook:
     def build(
         cls, valid: Mapping[str, Sequence[str]], examples: Iterable[tuple[str, str]], pattern: str
     ) -> "Codebook":
-        """Add each training (text, code) as a name. Without `valid`, their codes are the valid ones."""
+        """Each training (text, code) adds a name. Without `valid`, their codes are valid."""
         names = {code: list(known) for code, known in valid.items()}
         votes = Counter(
             (_plain(text), code) for text, code in examples if not valid or code in valid

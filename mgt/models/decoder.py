@@ -122,13 +122,18 @@ class Decoder(nn.Module):
         memories = [memory.select(targets.item_page, targets.item_row) for memory in memories]
         return self.decode(targets.inputs, targets.steps, [attend] * len(memories), memories)
 
-    def loss(self, states: Tensor, answers: Tensor) -> Tensor:
+    def loss(self, states: Tensor, answers: Tensor, unjudged: Tensor | None = None) -> Tensor:
+        """`unjudged[rows, 1 + terms]` marks terms to leave out of the softmax."""
         # Even steps write a term or the end, and odd ones a status.
         statuses = answers[:, 1::2].flatten()
         statuses = torch.where(statuses < 0, statuses, statuses - 1 - self.terms)
-        term_logits = self.term_output(states[:, ::2]).flatten(0, 1).float()
+        term_logits = self.term_output(states[:, ::2]).float()
+        if unjudged is not None:
+            term_logits = term_logits.masked_fill(unjudged[:, None], -torch.inf)
         status_logits = self.status_output(states[:, 1::2]).flatten(0, 1).float()
-        term_loss = F.cross_entropy(term_logits, answers[:, ::2].flatten(), reduction="sum")
+        term_loss = F.cross_entropy(
+            term_logits.flatten(0, 1), answers[:, ::2].flatten(), reduction="sum"
+        )
         return term_loss + F.cross_entropy(status_logits, statuses, reduction="sum")
 
 

@@ -26,7 +26,8 @@ try:
     from tokenizers import Tokenizer
 except ModuleNotFoundError:
     raise MgtError(
-        'the span model needs transformers. In the clone of mgt-attention, run: pip install ".[spans]"'
+        "the span model needs transformers. In the clone of mgt-attention, run: "
+        'pip install ".[spans]"'
     ) from None
 
 

@@ -28,6 +28,7 @@ class LabelledBatch(Movable):
     pages: MemoryPages
     targets: Targets
     counts: dict[str, int]
+    unjudged: Tensor | None
     characters: Tensor | None = None  # those that have span labels
     spans: SpanTargets | None = None
 
@@ -70,7 +71,7 @@ class MGT(nn.Module):
     def forward(self, batch: LabelledBatch) -> dict[str, Tensor]:
         states = self.encoder(batch.encoder)
         decoded, _ = self.decoder(batch.targets, self.decoder.remember(states, batch.pages))
-        losses = {"findings": self.decoder.loss(decoded, batch.targets.answers)}
+        losses = {"findings": self.decoder.loss(decoded, batch.targets.answers, batch.unjudged)}
         if self.heads is not None:
             assert batch.characters is not None
             assert batch.spans is not None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from mgt.corpora.windows import labelled_windows, turn_starts, window_of
 from mgt.models.batch import under_budget
@@ -33,6 +34,7 @@ class Example:
     sample: Sample
     sequences: list[list[int]]  # one for each of its windows
     marks: Marks
+    unplaced: list[int]  # ids of terms that the dialogue has, though no span says where
 
 
 def with_matched_spans(dialogue: Dialogue, labels: LabelSet) -> Dialogue:
@@ -62,17 +64,19 @@ class DialogueExamples:
     def plan(self, random: np.random.Generator) -> list[list[Example]]:
         examples = []
         for dialogue, encoded, marks, windows in self._dialogues:
-            windows = [*windows, *self._short_windows(dialogue, random)]
             read = [
-                (encoded.turns_of(w.start, w.stop), self._labels.sequence(w.labels))
-                for w in windows
+                (turns, self._labels.sequence(window.labels))
+                for window in (*windows, *self._short_windows(dialogue, random))
+                if range(*(turns := encoded.turns_of(window.start, window.stop)))
             ]
-            read = [(turns, sequence) for turns, sequence in read if turns[0] < turns[1]]
-            if self._settings.context == "window":
-                examples += [Example(Sample(encoded, t, [t]), [s], marks) for t, s in read]
-            elif read:
-                sample = Sample(encoded, (0, encoded.lattice.turns), [turns for turns, _ in read])
-                examples.append(Example(sample, [sequence for _, sequence in read], marks))
+            groups = [[one] for one in read] if self._settings.context == "window" else [read]
+            for group in filter(None, groups):
+                runs, sequences = [turns for turns, _ in group], [s for _, s in group]
+                whole = (0, encoded.lattice.turns)
+                sample = Sample(
+                    encoded, runs[0] if self._settings.context == "window" else whole, runs
+                )
+                examples.append(Example(sample, sequences, marks, self._unplaced(dialogue)))
         shuffled = [examples[index] for index in random.permutation(len(examples))]
         return list(under_budget(shuffled, lambda e: e.sample.size, self._settings.batch_tokens))
 
@@ -90,8 +94,26 @@ class DialogueExamples:
         sequences = [sequence for example in examples for sequence in example.sequences]
         targets = Targets.build(sequences, np.arange(len(sequences)), pages)
         counts = {"findings": sum(len(sequence) + 1 for sequence in sequences)}
-        batch = LabelledBatch(packed.encoder_input(ids), pages, targets, counts)
+        batch = LabelledBatch(
+            packed.encoder_input(ids), pages, targets, counts, self._unjudged(examples, targets)
+        )
         return self._with_spans(batch, packed, examples) if self._has_spans else batch
+
+    def _unjudged(self, examples: Sequence[Example], targets: Targets) -> Tensor | None:
+        """`[rows, 1 + terms]`. A window is not blamed for a term that might lie in it."""
+        if not any(example.unplaced for example in examples):
+            return None
+        unjudged = torch.zeros(len(targets.grid), 1 + len(self._labels.terms), dtype=torch.bool)
+        windows = ((example, sequence) for example in examples for sequence in example.sequences)
+        for row, (example, sequence) in zip(unjudged, windows, strict=True):
+            row[[term for term in example.unplaced if term not in sequence]] = True
+        return unjudged[targets.places // targets.grid.shape[1]]
+
+    def _unplaced(self, dialogue: Dialogue) -> list[int]:
+        if not dialogue.labels or dialogue.windows is not None:
+            return []
+        placed = {span.label.term for m in dialogue.messages for span in m.spans or ()}
+        return self._labels.sequence(x for x in dialogue.labels if x.term not in placed)[::2]
 
     def _with_spans(
         self, batch: LabelledBatch, packed: Packed, examples: Sequence[Example]

@@ -22,6 +22,7 @@ class Optimiser:
             groups.setdefault((next(rates, stage.learning_rate), decay), []).append(weight)
         self._adam = torch.optim.AdamW(
             [{"params": ps, "peak": lr, "weight_decay": wd} for (lr, wd), ps in groups.items()],
+            eps=settings.adam_epsilon,
             fused=True,
         )
         averaged = self._weights if settings.average and stage.evaluate else {}

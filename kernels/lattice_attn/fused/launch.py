@@ -16,7 +16,7 @@ from lattice_attn.fused import links, operands
 from lattice_attn.fused.forward import forward_kernel
 from lattice_attn.layout import TILE
 
-# The widest chunk of a head, by bytes per element, whose kernels fit 101,376 bytes of shared memory.
+# By bytes per element, the widest chunk of a head that fits 101,376 bytes of shared memory.
 # The second is the query kernel's, which holds more operands.
 WIDEST = {2: (128, 64), 4: (32, 32)}
 MOST_COPIES = 8
@@ -24,14 +24,18 @@ COPIED_ELEMENTS = 1 << 22  # a larger table gets fewer copies of its gradient
 FIXED_POINT_RANGE = 2.0**61
 
 
-def residual_rows(call: Call) -> int:
-    return call.split * TILE if call.q.dtype != torch.float32 else 0
+def allocate(call: Call) -> Saved:
+    """The output, each row's log-sum-exp, and what rounding took from the split tiles' output.
+
+    Without the last, an offset that the values share would bias a row's score gradients.
+    """
+    q = call.q
+    residual = q.new_empty(call.split * TILE * _keeps_residual(call), *q.shape[1:])
+    return Saved(q.new_empty(q.shape), q.new_empty(q.shape[:2], dtype=torch.float32), residual)
 
 
 def forward(call: Call) -> Saved:
-    q, plan = call.q, call.plan
-    lse = q.new_empty(q.shape[:2], dtype=torch.float32)
-    saved = Saved(q.new_empty(q.shape), lse, q.new_empty(residual_rows(call), *q.shape[1:]))
+    q, plan, saved = call.q, call.plan, allocate(call)
     inputs, sizes, (tiled, _, linked) = _operands(call, saved), _sizes(call), _shapes(call)
     with _on_device_of(q):
         run(forward_kernel, len(plan.tiles), tiled, inputs, *sizes)
@@ -134,19 +138,23 @@ def _operands(call: Call, saved: Saved) -> operands.Operands:
         None if x is None else x.contiguous()
         for x in (call.table, call.content_bias, call.position_bias, call.noise)
     )
-    residual = None if q.dtype == torch.float32 else saved.residual
+    residual = saved.extra if _keeps_residual(call) else None
     return operands.Operands._make(
         (
             *(q, k, v, q_stride, k_stride, v_stride, *parameters),
             *(dropout.threshold(call.dropout_p), dropout.gain(call.dropout_p), float(call.scale)),
-            *(saved.out, saved.lse, residual),
+            *(saved.out, saved.by_row, residual),
             *(plan.tiles, plan.slots, plan.spans, plan.members, plan.width_class),
         )
     )
 
 
+def _keeps_residual(call: Call) -> bool:
+    return call.for_backward and call.q.dtype != torch.float32
+
+
 def _by_rows(x: Tensor) -> tuple[Tensor, int]:
-    """`x` with each token's heads side by side, and its stride. A slice of fused QKV is not copied."""
+    """`x` with a token's heads side by side, and its stride. Fused QKV needs no copy."""
     _, heads, dim = x.shape
     if x.is_contiguous() or x.stride()[1:] != (dim, 1):
         return x.contiguous(), heads * dim
