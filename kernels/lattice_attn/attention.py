@@ -123,7 +123,7 @@ def _checked_call(
             raise ValueError(f"{name} is on {x.device} but q is on {q.device}")
     if layout.device != q.device:
         raise ValueError(f"layout is on {layout.device} but q is on {q.device}; call layout.to()")
-    if torch.is_autocast_enabled(q.device.type) and q.dtype != torch.float64:
+    if not q.is_meta and torch.is_autocast_enabled(q.device.type) and q.dtype != torch.float64:
         dtype = torch.get_autocast_dtype(q.device.type)
         tensors = {name: x if "bias" in name else x.to(dtype) for name, x in tensors.items()}
         q = tensors["q"]

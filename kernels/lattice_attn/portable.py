@@ -39,6 +39,16 @@ class Stash:
 
 
 def forward(call: Call) -> Saved:
+    with torch.autocast(call.q.device.type, enabled=False):
+        return _forward(call)
+
+
+def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
+    with torch.autocast(call.q.device.type, enabled=False):
+        return _backward(call, saved, d_out)
+
+
+def _forward(call: Call) -> Saved:
     saved = allocate(call)
     out, gate = saved.out.zero_(), saved.by_row.fill_(-torch.inf)[..., None]
     has_links = any(call.plan.buckets[:, -1].tolist())
@@ -69,7 +79,7 @@ def _attend(step: Step, place: Tensor | None, need_lse: bool) -> tuple[Tensor, T
     return p.to(step.dtype) @ step.v, lse
 
 
-def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
+def _backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
     q, table, exact = call.q, call.table, call.exact_dtype
     dq, dk, dv = (q.new_zeros(q.shape, dtype=exact) for _ in range(3))
     d_table = None if table is None else table.new_zeros(table.shape, dtype=exact)

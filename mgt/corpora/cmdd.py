@@ -6,8 +6,8 @@ from itertools import zip_longest
 from typing import Any
 
 from mgt.corpora.speakers import Speakers
-from mgt.corpora.windows import sliding, turn_starts, window_of
-from mgt.records import WINDOW_TURNS, Dialogue, Label, Message, Span
+from mgt.corpora.windows import sliding_windows
+from mgt.records import Dialogue, Label, Message, Span
 
 STATUSES = {"1": "present", "2": "absent", "3": "uncertain"}
 MARKED = re.compile(r"[BI]I*")  # a few spans lack their B
@@ -20,11 +20,7 @@ def read_cmdd(
         Message(speakers.role(entry["speaker"], place), entry["sentence"], _spans(entry, flaws))
         for entry in record["dialogue-content"]
     )
-    starts = turn_starts(messages)
-    turns = len(starts) - 1
-    # The paper leaves out each dialogue's last window.
-    ranges = sliding(turns)[:-1] if turns >= WINDOW_TURNS else []
-    windows = tuple(window_of(messages, starts[a], starts[z]) for a, z in ranges)
+    windows = tuple(sliding_windows(messages)[:-1])  # the paper leaves out each dialogue's last
     is_labelled = any(message.spans is not None for message in messages)
     return Dialogue(str(record["example-id"]), messages, windows if is_labelled else None)
 

@@ -35,8 +35,12 @@ def labelled_windows(dialogue: Dialogue) -> Sequence[Window]:
     """The windows that the corpus gives, or else those that its spans imply."""
     if dialogue.windows is not None or not dialogue.has_spans:
         return dialogue.windows or ()
-    starts = turn_starts(dialogue.messages)
-    return [window_of(dialogue.messages, starts[a], starts[z]) for a, z in sliding(len(starts) - 1)]
+    return sliding_windows(dialogue.messages)
+
+
+def sliding_windows(messages: Sequence[Message]) -> list[Window]:
+    starts = turn_starts(messages)
+    return [window_of(messages, starts[a], starts[z]) for a, z in sliding(len(starts) - 1)]
 
 
 def window_breaks(dialogue: Dialogue) -> set[int]:

@@ -54,7 +54,7 @@ def choose_settings(
             "pretrain_epochs": 0
         }
     settings = validate(DialogueSettings, chosen | given)
-    if any(d.labels is not None and not labelled_windows(d) for d in train):
+    if any(d.labels and not labelled_windows(d) for d in train):
         if given.get("context") == "window":
             raise InputError(
                 "context=window needs window or span labels, and some dialogues are "

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mgt.corpora.windows import labelled_windows, turn_starts, window_of
+from mgt.corpora.windows import labelled_windows, sliding_windows, turn_starts, window_of
 from mgt.models.batch import under_budget
 from mgt.models.mgt import MGT, LabelledBatch
 from mgt.models.pages import Targets
@@ -150,6 +150,8 @@ class DialogueExamples:
             )
             if self._settings.context == "dialogue":
                 windows = [w for w in windows if (w.start, w.stop) != (0, whole.stop)] + [whole]
+            elif not dialogue.labels:  # no finding in the whole means none in any window
+                windows = sliding_windows(dialogue.messages)
         return windows
 
     def _short_windows(self, dialogue: Dialogue, random: np.random.Generator) -> list[Window]:

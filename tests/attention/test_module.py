@@ -78,18 +78,21 @@ def test_one_compilation_serves_layouts_of_one_capacity(backend):
     assert counter.frame_count == 1
 
 
-def test_one_dynamic_compilation_serves_layouts_of_any_size(monkeypatch):
-    # Or torch would tie together any two sizes that happen to be equal in the first batch.
-    monkeypatch.setattr("torch.fx.experimental._config.use_duck_shape", False)
+# With duck sizing torch would tie together any two sizes that are equal in the first batch.
+@torch.fx.experimental._config.patch(use_duck_shape=False)
+def test_one_dynamic_compilation_serves_layouts_of_any_size():
     layer, _ = layer_and_input(layout_of([]))
     torch.compiler.reset()
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=counter)
-    for tokens in (9000, 700, 2000):
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    for tokens, stance in (
+        (3000, "default"),
+        (700, "fail_on_recompile"),
+        (5000, "fail_on_recompile"),
+    ):
         layout = workloads.dialogues(tokens, seed=tokens).layout().to(DEVICE)
         x = torch.randn(layout.tokens, 16, device=DEVICE)
-        torch.testing.assert_close(compiled(x, layout), layer(x, layout))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(compiled(x, layout), layer(x, layout))
 
 
 def test_export_takes_the_layout_as_an_input():

@@ -80,7 +80,8 @@ def test_other_encodings_must_be_named(read, encoding):
         ("a.csv", "dialogue_id,speaker,text\n1,医生,有没有发热？\n1,患者,没有，10:30量过。\n"),
         (
             "a.csv",
-            '\ufeffExport\r\n\r\nRole; Content;\r\n"D";有没有发热？;\r\n;;\r\nP; "没有，10:30量过。";',
+            "\ufeffExport\r\n\r\nRole; Content;\r\n"
+            '"D";有没有发热？;\r\n;;\r\nP; "没有，10:30量过。";',
         ),
         ("a.tsv", "对话编号\t角色\t内容\n1\t医生\t有没有发热？\n\t患者\t没有，10:30量过。"),
     ],
@@ -116,7 +117,8 @@ def test_csv_rows_carry_labels(read):
         ("a.jsonl", '[{"role": "D", "content": 3}]', '"content" must be text'),
         (
             "a.jsonl",
-            '[{"role": "D", "content": "x", "spans": [{"start": 0, "end": 2, "term": "t", "status": "s"}]}]',
+            '[{"role": "D", "content": "x", '
+            '"spans": [{"start": 0, "end": 2, "term": "t", "status": "s"}]}]',
             "do not slice 1 characters",
         ),
         ("a.jsonl", '{"messages": [], "labels": [{"term": "t"}]}', "needs a term and a status"),

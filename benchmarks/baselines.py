@@ -1,0 +1,69 @@
+"""Scores without a model, printed as the commands' own `--json` prints them.
+
+    python -m benchmarks.baselines mentions TRAIN DATA         training mentions, all called present
+    python -m benchmarks.baselines aliases TRAIN ALIASES DATA  terms and their aliases, likewise
+    python -m benchmarks.baselines dictionary TRAIN... DATA    brat mentions with their usual code
+"""
+
+import json
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+
+from mgt.corpora import brat
+from mgt.corpora.chunyu import read_aliases
+from mgt.corpora.dialogues import read_dialogues
+from mgt.corpora.windows import labelled_windows
+from mgt.inference.evaluation import Comparison, final_labels, summarise
+from mgt.metrics.findings import fold
+from mgt.metrics.mentions import score_mentions
+from mgt.records import Label, Mention
+from mgt.text.labels import LabelSet
+
+
+def mentions(train, data):
+    dialogues = list(read_dialogues(train))
+    spans = [(m.text[s.start : s.end], s.label.term) for d in dialogues for m in d.messages for s in m.spans]
+    names = {}
+    for name, term in _usual(spans).items():
+        names.setdefault(term, []).append(name)
+    return _match(LabelSet().extended(dialogues, names), data)
+
+
+def aliases(train, names, data):
+    return _match(LabelSet().extended(list(read_dialogues(train)), read_aliases(names)), data)
+
+
+def dictionary(*paths):
+    *train, data = ([*brat.read_labelled(path)] for path in paths)
+    known = _usual((m.text.lower(), (m.type, m.code)) for split in train for r in split for m in r.mentions)
+    longest_first = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)")
+    found = {
+        report.id: [Mention(*m.span(), m[0], *known[m[0]]) for m in pattern.finditer(report.text.lower())]
+        for report in data
+    }
+    return score_mentions({report.id: report.mentions for report in data}, found)
+
+
+def _usual(pairs):
+    """For each key, the value that it has most often."""
+    return dict(pair for pair, _ in reversed(Counter(pairs).most_common()))
+
+
+def _match(labels, data):
+    comparisons = []
+    for dialogue in read_dialogues(data):
+        named = [[Label(term, "present") for *_, term in labels.names_in(m.text)] for m in dialogue.messages]
+        windows = [(w.labels, fold(named[w.start : w.stop])) for w in labelled_windows(dialogue)]
+        whole = final_labels(dialogue), fold([found for _, found in windows] or named)
+        comparisons.append(Comparison(windows, whole))
+    return summarise(comparisons)
+
+
+if __name__ == "__main__":
+    ways = {way.__name__: way for way in (mentions, aliases, dictionary)}
+    if len(sys.argv) < 4 or sys.argv[1] not in ways:
+        sys.exit(__doc__)
+    print(json.dumps(ways[sys.argv[1]](*map(Path, sys.argv[2:]))))
