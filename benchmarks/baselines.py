@@ -1,8 +1,8 @@
 """Scores without a model, printed as the commands' own `--json` prints them.
 
-    python -m benchmarks.baselines mentions TRAIN DATA         training mentions, all called present
-    python -m benchmarks.baselines aliases TRAIN ALIASES DATA  terms and their aliases, likewise
-    python -m benchmarks.baselines dictionary TRAIN... DATA    brat mentions with their usual code
+python -m benchmarks.baselines mentions TRAIN DATA         training mentions, all called present
+python -m benchmarks.baselines aliases TRAIN ALIASES DATA  terms and their aliases, likewise
+python -m benchmarks.baselines dictionary TRAIN... DATA    brat mentions with their usual code
 """
 
 import json
@@ -24,9 +24,10 @@ from mgt.text.labels import LabelSet
 
 def mentions(train, data):
     dialogues = list(read_dialogues(train))
-    spans = [(m.text[s.start : s.end], s.label.term) for d in dialogues for m in d.messages for s in m.spans]
-    names = {}
-    for name, term in _usual(spans).items():
+    messages = [message for dialogue in dialogues for message in dialogue.messages]
+    spans = [(m.text[s.start : s.end], s.label.term) for m in messages for s in m.spans]
+    text, names = "\n".join(message.text for message in messages), {}
+    for name, term in _reliable(spans, text.count).items():
         names.setdefault(term, []).append(name)
     return _match(LabelSet().extended(dialogues, names), data)
 
@@ -36,26 +37,37 @@ def aliases(train, names, data):
 
 
 def dictionary(*paths):
-    *train, data = ([*brat.read_labelled(path)] for path in paths)
-    known = _usual((m.text.lower(), (m.type, m.code)) for split in train for r in split for m in r.mentions)
+    *splits, data = ([*brat.read_labelled(path)] for path in paths)
+    train = [report for split in splits for report in split]
+    text = "\n".join(report.text.lower() for report in train)
+    known = _reliable(
+        [(m.text.lower(), (m.type, m.code)) for r in train for m in r.mentions], text.count
+    )
     longest_first = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
     pattern = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)")
     found = {
-        report.id: [Mention(*m.span(), m[0], *known[m[0]]) for m in pattern.finditer(report.text.lower())]
+        report.id: [
+            Mention(*m.span(), m[0], *known[m[0]]) for m in pattern.finditer(report.text.lower())
+        ]
         for report in data
     }
     return score_mentions({report.id: report.mentions for report in data}, found)
 
 
-def _usual(pairs):
-    """For each key, the value that it has most often."""
-    return dict(pair for pair, _ in reversed(Counter(pairs).most_common()))
+def _reliable(pairs, occurrences):
+    """Each name's usual label, unless under a fifth of the name's occurrences are mentions."""
+    marked = Counter(name for name, _ in pairs)
+    usual = dict(pair for pair, _ in reversed(Counter(pairs).most_common()))
+    return {name: label for name, label in usual.items() if 5 * marked[name] >= occurrences(name)}
 
 
 def _match(labels, data):
     comparisons = []
     for dialogue in read_dialogues(data):
-        named = [[Label(term, "present") for *_, term in labels.names_in(m.text)] for m in dialogue.messages]
+        named = [
+            [Label(term, "present") for *_, term in labels.names_in(m.text)]
+            for m in dialogue.messages
+        ]
         windows = [(w.labels, fold(named[w.start : w.stop])) for w in labelled_windows(dialogue)]
         whole = final_labels(dialogue), fold([found for _, found in windows] or named)
         comparisons.append(Comparison(windows, whole))

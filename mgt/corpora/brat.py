@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 ENTITY = re.compile(r"(T\S+)\s+(\S+) (\d+) (\d+)((?:;\d+ \d+)*)(?:\s(.*))?")
 NOTE = re.compile(r"#\S*\s+AnnotatorNotes (\S+)\s*(.*)")
 OTHER_KINDS = tuple("#RAMNE*")  # other notes, relations, attributes, links and events
+CODE_HEADINGS = ("code", "codigo", "código")
 CANTEMIST_CODED = "cantemist-norm"
 
 
@@ -78,11 +79,11 @@ def write(report: Report, folder: Path) -> None:
 
 
 def read_codes(path: Path, encoding: str = "utf-8") -> dict[str, list[str]]:
-    """A list of valid codes: one a line, then any names of it, separated by tabs."""
-    rows = [line.split("\t") for line in File.at(path, encoding).lines() if line.strip()]
+    """A list of valid codes: one on each line, with any names of it in further columns."""
     codes: dict[str, list[str]] = {}
-    for code, *names in rows:
-        codes.setdefault(code.strip(), []).extend(name.strip() for name in names if name.strip())
+    for code, *names in File.at(path, encoding).rows():
+        if code.casefold() not in CODE_HEADINGS:
+            codes.setdefault(code, []).extend(filter(None, names))
     return codes
 
 

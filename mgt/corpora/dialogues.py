@@ -71,10 +71,10 @@ def _read_file(file: File, speakers: Speakers, flaws: Counter[str]) -> Iterable[
         raise InputError(f"{file.name}: save it as CSV or plain text first")
     if suffix in (".csv", ".tsv"):
         return read_csv(file, speakers)
-    if suffix in (".jsonl", ".ndjson"):
-        return _from_values(_json_lines(file), file.path.stem, speakers, flaws)
-    if suffix == ".json":
-        return _from_values(_json_file(file), file.path.stem, speakers, flaws)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        opening = next(filter(None, map(str.strip, file.lines())), "") if suffix != ".json" else "["
+        values = _json_file(file) if opening in ("[", "{") else _json_lines(file)
+        return _from_values(values, file.path.stem, speakers, flaws)
     if file.size > 8 * MAX_DIALOGUE_CHARACTERS:
         raise InputError(
             f"{file.name}: over the limit of {MAX_DIALOGUE_CHARACTERS:,} characters for a "

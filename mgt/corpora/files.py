@@ -1,5 +1,6 @@
 """The files behind a path: itself, a folder's, or an archive's."""
 
+import csv
 import io
 import re
 import tarfile
@@ -63,6 +64,19 @@ class File:
                         f"{MAX_LINE_CHARACTERS:,} characters in a line"
                     )
                 yield line.removeprefix("\ufeff")
+
+    def rows(self) -> list[list[str]]:
+        """A list with an entry on each line and perhaps more columns, as typed or as exported."""
+        lines = [line.strip() for line in self.lines() if line.strip() and not line.startswith("#")]
+        # An entry may hold a comma, so one counts as the delimiter only if every line has it.
+        is_table = len(lines) > 1 or self.path.suffix.lower() == ".csv"
+        shared = [mark for mark in ";," if is_table and all(mark in line for line in lines)]
+        delimiter = shared[0] if shared and not any("\t" in line for line in lines) else "\t"
+        rows = (next(csv.reader([line], delimiter=delimiter)) for line in lines)
+        entries = [[cell.strip() for cell in row] for row in rows if row[0].strip()]
+        if not entries:
+            raise InputError(f"{self.name}: is empty")
+        return entries
 
     @contextmanager
     def _decoded(self) -> Iterator[IO[str]]:

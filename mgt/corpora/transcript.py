@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from mgt.corpora.speakers import TEXT, Speakers
 from mgt.errors import InputError
@@ -10,7 +10,16 @@ from mgt.records import Dialogue, Message, Role
 
 log = logging.getLogger(__name__)
 
-OPENING = re.compile(r"(?:\d+[.、)）]\s*)?([^:：]{1,30}?)\s*[:：﹕](.*)", re.DOTALL)
+_STAMP = r"[\[(（【]?(?:[\d/.-]{5,10}[ T])?\d{1,2}:\d\d(?::\d\d)?[\])）】]?"
+# A list marker or time may stand before the speaker, and a time or a remark in brackets after.
+OPENING = re.compile(
+    rf"(?:\d+[.、)）]|[-*•>]\s|{_STAMP})?\s*+([^:：]{{1,30}}?)\s*+"
+    rf"(?:{_STAMP}|[(（][^()（）]{{1,20}}[)）])?"
+    r"\s*+[:：﹕](?:\*\*)?(.*)",
+    re.DOTALL,
+)
+RUN_ON = re.compile(r"(?<=[\s。？！?!])(?=(?:医生|大夫|患者|病人|家长)[:：])")
+TITLED = re.compile(r"\w{1,12}(?:医生|大夫|医师|护士|患者|病人|家长|家属)")
 # What could be a speaker's name, as against a sentence that happens to hold a colon.
 NAME = re.compile(
     r"[\[【*]*(?:[^\W\d_a-zA-Z]{1,6}|[a-zA-Z.]+(?: [a-zA-Z.]+){0,2}) ?[\dA-Z]{0,2}[\]】*]*"
@@ -25,9 +34,7 @@ def read_transcript(
 ) -> Dialogue:
     spoken: list[tuple[Role, list[str]]] = []
     title = []
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if not line:
-            continue
+    for number, line in _openings(lines, name):
         opening = OPENING.fullmatch(line)
         if opening and _is_speaker(opening[1], opening[2], bool(spoken), speakers):
             hint = f". If it is part of the text, use '{opening[1]}={TEXT}'"
@@ -48,12 +55,24 @@ def read_transcript(
     return Dialogue(identifier, tuple(Message(role, _unwrap(parts)) for role, parts in spoken))
 
 
+def _openings(lines: Iterable[str], name: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, each cut where another speaker starts within it."""
+    for number, line in enumerate(map(str.strip, lines), 1):
+        opening = OPENING.fullmatch(line)
+        said = opening.start(2) if opening else 0
+        first, *more = RUN_ON.split(line[said:])
+        if more:
+            log.warning("%s:%d: a new speaker is taken to start within the line", name, number)
+        yield from ((number, part.strip()) for part in (line[:said] + first, *more) if part)
+
+
 def _is_speaker(name: str, rest: str, has_begun: bool, speakers: Speakers) -> bool:
     if meaning := speakers.meaning(name):
         return meaning != TEXT
     is_clock_or_link = rest.startswith("//") or (name[-1].isdigit() and rest[:2].isdigit())
     is_heading = not has_begun and (not rest.strip() or HEADING.search(name))
-    return bool(NAME.fullmatch(name)) and not is_clock_or_link and not is_heading
+    could_be = NAME.fullmatch(name) or TITLED.fullmatch(name)
+    return bool(could_be) and not is_clock_or_link and not is_heading
 
 
 def _unwrap(lines: list[str]) -> str:

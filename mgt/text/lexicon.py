@@ -19,13 +19,9 @@ def fold(text: str) -> str:
 
 
 def read_lexicon(path: str | Path, encoding: str = "utf-8") -> list[str]:
-    """A term a line. What follows a tab is ignored, as is a frequency after a space."""
-    terms = []
-    for line in map(str.strip, File.at(Path(path), encoding).lines()):
-        term = line.split("\t")[0].strip() if "\t" in line else _JIEBA_COLUMNS.sub("", line)
-        if term:
-            terms.append(term)
-    return terms
+    """A term on each line. Further columns are ignored, as is a frequency after a space."""
+    rows = File.at(Path(path), encoding).rows()
+    return [term if more else _JIEBA_COLUMNS.sub("", term) for term, *more in rows]
 
 
 class Lexicon:

@@ -32,6 +32,9 @@ def read(tmp_path):
         "\ufeff大夫: 有没有发热？\r\n\r\n病人 ：没有，10:30量过。\r\n",
         "门诊记录\n日期：2026-01-05\n\nD:有没有发热？\rp:没有，10:30量过。",
         "对话：\nDOCTOR：有没有\n  发热？\n　家长：\n没有，\n10:30量过。",
+        "[10:02] 医生：有没有发热？\n2026-01-05 10:03:07 患者（妈妈）：没有，10:30量过。",
+        "- 医生 10:02：有没有发热？\n**患者：**没有，10:30量过。",
+        "医生：有没有发热？ 患者：没有，10:30量过。",
         "1. 【医生】：有没有发热？\n2. **Patient**: 没有，10:30量过。",
     ],
 )
@@ -47,6 +50,8 @@ def test_an_unknown_speaker_gets_the_place_and_the_fix(read):
         read("a.txt", text)
     with pytest.raises(InputError, match=r"a.txt:1: unknown speaker '妈妈'"):
         read("a.txt", "妈妈：孩子发热\n医生：几天了")
+    with pytest.raises(InputError, match="unknown speaker '儿童医院呼吸科王医生'"):
+        read("a.txt", "患者：你好\n儿童医院呼吸科王医生：几天了")
     (dialogue,) = read("a.txt", text, speakers={"护士": "doctor", "体温": "text"})
     assert dialogue.messages[1:] == (Message("doctor", "量一下。体温：38度"),)
 
@@ -72,6 +77,7 @@ def test_other_encodings_must_be_named(read, encoding):
         ("a.jsonl", "\n".join(map(json.dumps, CHAT))),
         ("a.json", "\n".join(map(json.dumps, CHAT))),
         ("a.json", CHAT),
+        ("a.jsonl", [{"messages": CHAT}]),
         ("a.json", [{"Turns": [{"Speaker": m["role"], "Text": m["content"]} for m in CHAT]}]),
         (
             "a.json",

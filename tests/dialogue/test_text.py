@@ -97,11 +97,17 @@ def test_jieba_prints_nothing_and_leaves_its_cache_alone(tmp_path):
     ]
 
 
-def test_a_lexicon_loads_as_people_save_it(tmp_path):
-    (path := tmp_path / "terms.txt").write_bytes(
-        "\ufeff发热\t120\r\n\r\n 维生素 D \r\n吃奶差 5 n\r咳嗽".encode()
-    )
-    assert read_lexicon(path) == ["发热", "维生素 D", "吃奶差", "咳嗽"]
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff发热\t120\r\n\r\n 维生素 D \r\n1,25-二羟 5 n\r",
+        '# terms\n"发热",120\n维生素 D,\n"1,25-二羟",5',
+        "发热;1\n维生素 D;2\n1,25-二羟;3\n;",
+    ],
+)
+def test_a_lexicon_loads_as_people_save_it(tmp_path, text):
+    (path := tmp_path / "terms.txt").write_bytes(text.encode())
+    assert read_lexicon(path) == ["发热", "维生素 D", "1,25-二羟"]
 
 
 @pytest.mark.corpus
