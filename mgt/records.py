@@ -14,6 +14,11 @@ class Label(NamedTuple):
     status: str
 
 
+def is_doctors(status: str) -> bool:
+    """Whether a status is the doctor's view, which can stand beside the patient's."""
+    return status.startswith("doctor-")
+
+
 @dataclass(frozen=True)
 class Span:
     """A labelled slice `text[start:end]` of one message. Empty if the place is unknown."""

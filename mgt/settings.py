@@ -72,6 +72,7 @@ class DialogueSettings(LoopSettings):
     short_windows: Amount = 0.15
     unknown_characters: Rate = 0.05
     unknown_words: Rate = 0.1
+    span_vote: Share = 0.8
     beam: Size = 5
 
     @model_validator(mode="after")
@@ -109,7 +110,7 @@ class JointSettings(LoopSettings):
     head_width: Size = 384
     empty_rate: Share = 0.1
     freeze_embeddings: bool = True
-    threshold: Share = 0.5
+    threshold: Share | None = None
     name_weight: Amount = 10.0
 
     @field_validator("code_pattern")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from mgt.corpora.windows import sliding
+from mgt.inference.vote import Sighting, vote
 from mgt.models.batch import under_budget
 from mgt.models.beam import Cached, Uncached, beam_search
 from mgt.models.mgt import MGT
@@ -20,19 +20,6 @@ from mgt.text.lattice import CHARACTER
 BATCH_TOKENS = {"cpu": 8192}
 ACCELERATOR_BATCH_TOKENS = 131_072
 SPAN_FLOOR = 0.1
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """A span of a message that the span heads take for a mention."""
-
-    turn: int
-    message: int
-    start: int
-    end: int
-    probability: float
-    terms: NDArray[np.float32]  # probabilities
-    statuses: NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -98,6 +85,8 @@ class Reader:
             for window in sample.windows:
                 found = {Label(labels.terms[t], labels.statuses[s]): p for t, s, p in next(decoded)}
                 inside = sightings[bisect_left(turns, window[0]) : bisect_left(turns, window[1])]
+                if self.model.heads is not None and self.model.settings.span_vote:
+                    found = vote(found, inside, labels, self.model.settings.span_vote)
                 readings.append(Reading(window, found, inside))
         return readings
 

@@ -97,7 +97,7 @@ class SpanTagger:
         lengths = torch.tensor([len(ids) for _, ids in texts])
         owner, offsets = torch.repeat_interleave(lengths), (lengths.cumsum(0) - lengths).tolist()
         states = model.encode(PassageBatch.build(texts, model.pad).to(self._device))
-        found = model.heads.find(states, owner.to(self._device), model.settings.threshold)
+        found = model.heads.find(states, owner.to(self._device), model.threshold)
         parts, chances = [part.cpu() for part in found.parts], found.probability.tolist()
         for row, (first, last) in enumerate(found.spans.tolist()):
             index = int(owner[first])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from statistics import fmean
 
 from mgt.metrics.scores import Scores, from_counts
-from mgt.records import Label
+from mgt.records import Label, is_doctors
 
 Pair = tuple[Collection[Label], Collection[Label]]  # gold, predicted
 
@@ -18,7 +18,7 @@ def fold(windows: Iterable[Iterable[Label]]) -> list[Label]:
         for term, status in labels:
             known = sides.setdefault(term, {})
             if status != "uncertain":
-                known[status.startswith("doctor-")] = status
+                known[is_doctors(status)] = status
     return [
         Label(term, status)
         for term, known in sides.items()

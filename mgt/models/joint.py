@@ -24,6 +24,7 @@ from mgt.text.passages import Frame
 try:
     import transformers
     from tokenizers import Tokenizer
+    from transformers.initialization import no_init_weights
 except ModuleNotFoundError:
     raise MgtError(
         "the span model needs transformers. In the clone of mgt-attention, run: "
@@ -75,6 +76,7 @@ class JointModel(nn.Module):
             if type(module) is nn.Dropout:
                 module.__class__ = Dropout
         self.encoder = encoder
+        self.threshold = 0.5  # the least confidence of a mention; training chooses it
         self.pad = encoder.config.pad_token_id or 0
         self.heads = SpanHeads(
             encoder.config.hidden_size,
@@ -109,6 +111,7 @@ class JointModel(nn.Module):
             "settings": self.settings.model_dump(),
             "encoder": json.loads(self.encoder.config.to_json_string(use_diff=False)),
             "tokenizer": self.tokenizer.to_str(),
+            "threshold": self.threshold,
             "codes": self.codebook.names,
         }
         folder.save(path, "joint", description, self.state_dict())
@@ -118,10 +121,11 @@ class JointModel(nn.Module):
         with folder.opened(path, "joint") as (description, weights):
             settings = JointSettings(**description["settings"])
             config = transformers.AutoConfig.for_model(**description["encoder"])
-            with transformers.initialization.no_init_weights():
+            with no_init_weights():
                 encoder = transformers.AutoModel.from_config(config)
             codebook = Codebook(description["codes"], settings.code_pattern)
             model = cls(settings, encoder, Tokenizer.from_str(description["tokenizer"]), codebook)
+            model.threshold = description["threshold"]
             model.load_state_dict(weights)
         return model.eval()
 

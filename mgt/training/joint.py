@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from mgt.errors import InputError
 from mgt.inference.tagger import SpanTagger
 from mgt.metrics.mentions import score_mentions
+from mgt.metrics.scores import Scores
 from mgt.models.codebook import Codebook
 from mgt.models.joint import JointModel, PassageBatch, load_pretrained
 from mgt.records import Report
@@ -21,6 +22,9 @@ from mgt.training.loop import Run
 from mgt.training.stage import Stage
 
 log = logging.getLogger(__name__)
+
+TASKS = ("norm", "ner")  # the first chooses the epoch
+THRESHOLDS = [step / 20 for step in range(4, 19)]
 
 
 class MaskedLanguageModel(nn.Module):
@@ -68,11 +72,11 @@ def train_joint(
         model.encoder.compile()
 
     def evaluate() -> dict[str, float]:
-        tagger = SpanTagger(model, run.device, settings.precision)
-        found = run.share(tagger.tag_reports, dev)
-        gold, predicted = ({str(i): r.mentions for i, r in enumerate(rs)} for rs in (dev, found))
-        scores = score_mentions(gold, predicted)
-        return {f"{name} F1": scores[name]["f1"] for name in ("norm", "ner")}
+        thresholds = THRESHOLDS if settings.threshold is None else [settings.threshold]
+        model.threshold = min(thresholds)
+        found = run.share(SpanTagger(model, run.device, settings.precision).tag_reports, dev)
+        model.threshold, scores = best_threshold(dev, found, thresholds)
+        return {f"{name} F1": scores[name]["f1"] for name in TASKS} | {"threshold": model.threshold}
 
     stages = []
     if settings.pretrain_epochs:
@@ -101,6 +105,23 @@ def train_joint(
         )
     )
     run.fit(stages, model.save, [*train, *dev, *unlabelled, codebook.codes])
+
+
+def best_threshold(
+    gold: Sequence[Report], found: Sequence[Report], thresholds: Sequence[float]
+) -> tuple[float, dict[str, Scores]]:
+    """The threshold that scores best, the nearest to one half among equals, and its scores.
+
+    Sampling the empty sentences makes mentions look likelier than they are, by an amount that
+    depends on the corpus.
+    """
+    truth = {str(index): report.mentions for index, report in enumerate(gold)}
+    scores = {}
+    for threshold in thresholds:
+        kept = ([m for m in report.mentions if m.confidence >= threshold] for report in found)
+        scores[threshold] = score_mentions(truth, dict(zip(truth, kept, strict=True)))
+    best = max(scores, key=lambda t: (sum(scores[t][name]["f1"] for name in TASKS), -abs(t - 0.5)))
+    return best, scores[best]
 
 
 def _check(

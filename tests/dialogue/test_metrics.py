@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 
+from mgt.inference.vote import Sighting, vote
 from mgt.metrics.findings import breakdown, fold, mean_scores
 from mgt.records import Label
+from mgt.text.labels import LabelSet
 
 FEVER, NO_FEVER, COUGH = Label("发热", "present"), Label("发热", "absent"), Label("咳嗽", "present")
 PAIRS = [([], []), ([FEVER], []), ([FEVER, COUGH], [NO_FEVER])]
@@ -35,3 +38,11 @@ def test_the_fold(statuses, final):
     assert fold([Label("发热", status)] for status in statuses) == [
         ("发热", status) for status in final
     ]
+
+
+def test_the_span_heads_and_the_decoder_vote():
+    labels = LabelSet(["发热", "咳嗽"], ["absent", "present"])
+    mention = Sighting(0, 0, 0, 2, 0.5, np.array([1.0, 0]), np.array([0.9, 0.1]))
+    decoded = {COUGH: 0.9, FEVER: 0.5}
+    assert vote(decoded, [mention] * 2, labels, 0.8) == pytest.approx({NO_FEVER: 0.8 * 0.75 * 0.9})
+    assert vote(decoded, [mention], labels, 0.2) == pytest.approx({FEVER: 0.41, COUGH: 0.72})

@@ -32,7 +32,7 @@ def random_model(terms=4, end_bias=-1.5, most=4, **settings):
     labels = LabelSet(
         ["发热", "咳嗽", "呕吐", "腹泻"][:terms], ["absent", "present"], most_findings=most
     )
-    settings = DialogueSettings(**TINY | {"decoder_layers": 2} | settings)
+    settings = DialogueSettings(**TINY | {"decoder_layers": 2, "span_vote": 0} | settings)
     model = MGT(settings, Segmenter(["发热两天"]), vocabulary, labels, True, True).eval()
     with torch.no_grad():
         model.decoder.term_output.weight *= 4

@@ -138,7 +138,9 @@ def test_python_jsonl_and_html(model, tmp_path):
     (mention,) = SpanTagger.load(model).predict(text)
     assert (text[mention.start : mention.end], mention.code) == ("metástasis", "8000/6")
     (path := tmp_path / "a.txt").write_bytes(text.encode())
-    line = json.loads(mgt("spans", "predict", path, "--model", model))
+    # A new process, in which nothing that training imported is at hand.
+    command = [sys.executable, "-m", "mgt", "spans", "predict", path, "--model", model]
+    line = json.loads(subprocess.check_output(command))
     assert (line["id"], line["mentions"][0]["start"]) == ("a", mention.start)
     page = mgt("spans", "predict", path, "--model", model, "--format", "html")
     assert "metástasis</mark><sup>8000/6</sup>" in page
