@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from lattice_attn import dropout
 from lattice_attn.call import Call
+from lattice_attn.layout import Plan
 from lattice_attn.reference import absmin
 
 CPU_STEP_ELEMENTS = 1 << 19  # a step's tensors then stay in the cache
 DEVICE_STEP_ELEMENTS = 1 << 25
+KEPT_PAIRS = 256  # for each token, whose distances a layout keeps once they are worked out
 SPARSE_WINDOW = 24  # with more table rows than this for each key, fetch one row for each pair
 # The CPU compiles a bf16 product for each new shape, which only a large step repays.
 CPU_BF16_PAIRS = 1 << 20
@@ -40,12 +43,12 @@ class Bucket(NamedTuple):
 class Side:
     """The queries or the keys of some blocks. A short block repeats its last token."""
 
-    def __init__(self, call: Call, ranges: Tensor, size: int) -> None:
+    def __init__(self, plan: Plan, ranges: Tensor, size: int) -> None:
         lanes = torch.arange(size, device=ranges.device)
         start, count = ranges[:, :1], ranges[:, 1:]
         self.repeated = lanes >= count  # [blocks, size]
         places = (start + torch.minimum(lanes, count - 1)).flatten()
-        self.tokens = call.plan.members[:, 0].index_select(0, places).long()
+        self.tokens = plan.members[:, 0].index_select(0, places).long()
 
     def take(self, rows: Tensor) -> Tensor:
         """`[tokens, ...]` to `[blocks, size, ...]`."""
@@ -63,15 +66,65 @@ class Side:
         rows[self.tokens] = values.flatten(1, 2).transpose(0, 1).to(rows.dtype)
 
 
+class Geometry:
+    """What a step takes from the layout alone, so that all layers and both passes can share it."""
+
+    def __init__(self, plan: Plan, bucket: Bucket, blocks: Tensor) -> None:
+        self.queries = Side(plan, blocks[:, :2], bucket.queries)
+        self.keys = Side(plan, blocks[:, 2:], bucket.keys)
+        self.hidden = torch.where(self.keys.repeated[:, None], -torch.inf, 0.0)
+        q_head, q_tail = self.queries.take(plan.spans)[:, :, None, :2].movedim(-1, 0).contiguous()
+        k_head, k_tail = self.keys.take(plan.spans)[:, None, :, :2].movedim(-1, 0).contiguous()
+        if len(plan.width_class):
+            offset = self.keys.take(plan.width_class).mT * (bucket.highest - bucket.lowest + 1)
+            distance = q_head + (offset - k_head)
+        else:
+            distance = absmin(q_head, q_tail, k_head, k_tail)
+        self.column = distance.sub_(bucket.lowest).long()  # each pair's row of the window
+
+
+class Geometries:
+    """Those of one layout, kept for as long as it lives, up to a size linear in its tokens."""
+
+    _by_spans = WeakTensorKeyDictionary()
+
+    def __init__(self, version: int, room: int) -> None:
+        self._version, self._room = version, room
+        self._kept: dict[tuple[int, int], Geometry] = {}
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Geometries":
+        spans = plan.spans
+        if spans.is_inference():  # it has no version to show that it was refilled
+            return cls(0, 0)
+        known = cls._by_spans.get(spans)
+        if known is None or known._version != spans._version:
+            known = cls._by_spans[spans] = cls(spans._version, KEPT_PAIRS * len(spans))
+        return known
+
+    def get(self, plan: Plan, bucket: Bucket, start: int, stop: int) -> Geometry:
+        if (geometry := self._kept.get((start, stop))) is None:
+            geometry = Geometry(plan, bucket, plan.blocks[start:stop])
+            if geometry.column.numel() <= self._room:
+                self._room -= geometry.column.numel()
+                self._kept[start, stop] = geometry
+        return geometry
+
+
 class Step:
     """Operands are `[heads, blocks, size, dim]`, and scores `[heads, blocks, queries, keys]`."""
 
     def __init__(
-        self, call: Call, bucket: Bucket, blocks: Tensor, window: Tensor | None, dtype: torch.dtype
+        self,
+        call: Call,
+        bucket: Bucket,
+        geometry: Geometry,
+        window: Tensor | None,
+        dtype: torch.dtype,
     ) -> None:
         self.call, self.bucket, self.window, self.dtype = call, bucket, window, dtype
-        self.queries = Side(call, blocks[:, :2], bucket.queries)
-        self.keys = Side(call, blocks[:, 2:], bucket.keys)
+        self.queries, self.keys = geometry.queries, geometry.keys
+        self._column, self._hidden = geometry.column, geometry.hidden
         q = self.queries.take_heads(call.q, dtype)
         self.content_q, self.position_q = (
             q if bias is None else q + bias[:, None, None].to(dtype)
@@ -79,8 +132,6 @@ class Step:
         )
         self.k, self.v = self.keys.take_heads(call.k, dtype), self.keys.take_heads(call.v, dtype)
         self.shape = (*q.shape[:3], bucket.keys)
-        if window is not None:
-            self._column = self._columns()
 
     def scores(self) -> Tensor:
         q, window, scale = self.position_q, self.window, self.call.scale
@@ -94,8 +145,7 @@ class Step:
         scores.flatten(0, 1).baddbmm_(
             self.content_q.flatten(0, 1), self.k.flatten(0, 1).mT, beta=scale, alpha=scale
         )
-        hidden = torch.where(self.keys.repeated[:, None], -torch.inf, 0.0)
-        return scores.to(self.call.exact_dtype).add_(hidden)
+        return scores.to(self.call.exact_dtype).add_(self._hidden)
 
     def kept(self) -> Tensor | None:
         """1 where a pair survives dropout, 0 elsewhere."""
@@ -123,16 +173,6 @@ class Step:
         rows += d_window.transpose(0, 1).view_as(rows)
         return d_query
 
-    def _columns(self) -> Tensor:
-        """Each pair's row of the window: `[blocks, queries, keys]`."""
-        plan, lowest, highest = self.call.plan, self.bucket.lowest, self.bucket.highest
-        q_head, q_tail = self.queries.take(plan.spans)[:, :, None, :2].movedim(-1, 0).contiguous()
-        k_head, k_tail = self.keys.take(plan.spans)[:, None, :, :2].movedim(-1, 0).contiguous()
-        if len(plan.width_class):
-            offset = self.keys.take(plan.width_class).mT * (highest - lowest + 1)
-            return (q_head + (offset - lowest - k_head)).long()
-        return absmin(q_head, q_tail, k_head, k_tail).sub_(lowest).long()
-
 
 def steps(call: Call, crossing: bool) -> Iterator[Step]:
     """The steps within turns, or those across them. Short turns come first."""
@@ -142,6 +182,7 @@ def steps(call: Call, crossing: bool) -> Iterator[Step]:
             'backend "torch" shapes its calls to each layout, so a CUDA graph cannot hold it; '
             'use backend "triton"'
         )
+    geometries = Geometries.of(call.plan)
     budget = CPU_STEP_ELEMENTS if q.is_cpu else DEVICE_STEP_ELEMENTS
     for bucket in map(Bucket._make, reversed(call.plan.buckets.tolist())):
         if bucket.start == bucket.stop or bucket.crossing != crossing:
@@ -156,10 +197,10 @@ def steps(call: Call, crossing: bool) -> Iterator[Step]:
             )
             width = bucket.keys * dim if _is_sparse(bucket, window) else max(width, window.shape[1])
         per_block = heads * max(bucket.queries * width, bucket.keys * dim)
-        for blocks in call.plan.blocks[bucket.start : bucket.stop].split(
-            max(budget // per_block, 1)
-        ):
-            yield Step(call, bucket, blocks, window, dtype)
+        count = max(budget // per_block, 1)
+        for start in range(bucket.start, bucket.stop, count):
+            geometry = geometries.get(call.plan, bucket, start, min(start + count, bucket.stop))
+            yield Step(call, bucket, geometry, window, dtype)
 
 
 def _product_dtype(call: Call, pairs: int) -> torch.dtype:

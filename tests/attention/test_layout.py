@@ -61,6 +61,7 @@ def test_a_refilled_layout_keeps_its_memory_and_gives_the_same_results(
     capacity = Capacity.covering([small, large], headroom=1.1)
     static = large.pad_to(capacity)
     addresses = [x.data_ptr() for x in static.plan]
+    run(static, inputs_for(static, heads=1), "torch")  # which keeps what it worked out for `large`
     static.copy_(small)
     assert static.capacity == capacity
     assert addresses == [x.data_ptr() for x in static.plan]

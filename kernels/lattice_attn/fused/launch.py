@@ -11,8 +11,8 @@ from torch import Tensor
 
 from lattice_attn import dropout
 from lattice_attn.call import Call, Gradients, Saved
-from lattice_attn.fused import backward as backward_kernels
 from lattice_attn.fused import links, operands
+from lattice_attn.fused.backward import key_kernel, query_kernel, single_kernel
 from lattice_attn.fused.forward import forward_kernel
 from lattice_attn.layout import TILE
 
@@ -35,83 +35,38 @@ def allocate(call: Call) -> Saved:
 
 
 def forward(call: Call) -> Saved:
-    q, plan, saved = call.q, call.plan, allocate(call)
+    saved = allocate(call)
     inputs, sizes, (tiled, _, linked) = _operands(call, saved), _sizes(call), _shapes(call)
-    with _on_device_of(q):
-        run(forward_kernel, len(plan.tiles), tiled, inputs, *sizes)
-        step, count = _step(call, "adjacent"), len(plan.query_links)
-        run(
-            links.forward_kernel,
-            _programs(count, step),
-            linked,
-            inputs,
-            plan.query_links,
-            count,
-            *sizes,
-            step,
-        )
+    queries, step, programs = _links(call, call.plan.query_links, "adjacent")
+    with _on_device_of(call.q):
+        run(forward_kernel, len(call.plan.tiles), tiled, inputs, *sizes)
+        run(links.forward_kernel, programs, linked, inputs, *queries, *sizes, step)
     return saved
 
 
 def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
-    q, table, plan = call.q, call.table, call.plan
-    tokens, heads, dim = q.shape
-    rows = 2 + (0 if table is None else table.numel() // (heads * dim))
-    copies = min(max(COPIED_ELEMENTS // (rows * heads * dim), 1), MOST_COPIES)
-    fixed_scale = (
-        _fixed_scale(call, d_out) if torch.are_deterministic_algorithms_enabled() else None
-    )
-    sums = q.new_zeros(
-        copies, rows, heads, dim, dtype=torch.float32 if fixed_scale is None else torch.int64
-    )
-    dq, dk, dv = (q.new_empty(q.shape) for _ in range(3))
-    d_out, d_out_stride = _by_rows(d_out)
-    delta = q.new_empty(tokens, heads, 2, dtype=torch.float32)
-    both = (
-        _operands(call, saved),
-        operands.Gradients(d_out, d_out_stride, dq, dk, dv, delta, sums, fixed_scale),
-    )
+    gradients = _gradient_buffers(call, d_out)
+    both, sums = (_operands(call, saved), gradients), gradients.parameters
     sizes, (tiled, narrow, linked) = _sizes(call), _shapes(call)
-    queries, keys = len(plan.query_links), len(plan.key_links)
-    steps = _step(call, "adjacent"), _step(call, "interlace")
-    query_programs = _programs(queries, steps[0])
-    with _on_device_of(q):
-        run(
-            links.share_kernel,
-            query_programs,
-            linked,
-            *both,
-            plan.query_links,
-            queries,
-            *sizes,
-            steps[0],
-        )
-        sizes += copies, rows
-        run(backward_kernels.query_kernel, call.split, narrow, *both, *sizes)
-        run(backward_kernels.key_kernel, call.split, tiled, *both, *sizes)
-        run(backward_kernels.single_kernel, len(plan.tiles) - call.split, tiled, *both, *sizes)
-        programs = query_programs + _programs(keys, steps[1])
-        run(
-            links.backward_kernel,
-            programs,
-            linked,
-            *both,
-            plan.query_links,
-            queries,
-            plan.key_links,
-            keys,
-            *sizes,
-            *steps,
-        )
-    total = sums.sum(0) if copies > 1 else sums[0]
-    if fixed_scale is not None:
-        total = total / fixed_scale
-    d_biases = (
-        None if bias is None else total[row].to(bias.dtype, copy=True)
-        for row, bias in enumerate((call.content_bias, call.position_bias))
+    queries, step, programs = _links(call, call.plan.query_links, "adjacent")
+    keys, key_step, key_programs = _links(call, call.plan.key_links, "interlace")
+    with _on_device_of(call.q):
+        run(links.share_kernel, programs, linked, *both, *queries, *sizes, step)
+        sizes += sums.shape[:2]
+        run(query_kernel, call.split, narrow, *both, *sizes)
+        run(key_kernel, call.split, tiled, *both, *sizes)
+        run(single_kernel, len(call.plan.tiles) - call.split, tiled, *both, *sizes)
+        arguments = *both, *queries, *keys, *sizes, step, key_step
+        run(links.backward_kernel, programs + key_programs, linked, *arguments)
+    total = sums.sum(0) if len(sums) > 1 else sums[0]
+    if gradients.fixed_scale is not None:
+        total = total / gradients.fixed_scale
+    parameters = call.table, call.content_bias, call.position_bias
+    d_parameters = (
+        None if x is None else rows.view(x.shape).to(x.dtype, copy=True)
+        for x, rows in zip(parameters, (total[2:], total[0], total[1]), strict=True)
     )
-    d_table = None if table is None else total[2:].view(table.shape).to(table.dtype, copy=True)
-    return Gradients(dq, dk, dv, d_table, *d_biases)
+    return Gradients(gradients.q, gradients.k, gradients.v, *d_parameters)
 
 
 def run(kernel: Any, units: int, shape: operands.Shape, *arguments: Any) -> None:
@@ -191,13 +146,30 @@ def _cached_shapes(
     )
 
 
-def _step(call: Call, mask_with_long_lists: str) -> int:
-    """How many partners of a link one step takes. Most masks give it one or two."""
-    return 16 if call.mask == mask_with_long_lists else 2
+def _links(
+    call: Call, records: Tensor, mask_with_long_lists: str
+) -> tuple[tuple[Tensor, int], int, int]:
+    """The records with their count, the partners that one step takes, and the programs needed."""
+    step = 16 if call.mask == mask_with_long_lists else 2
+    return (records, len(records)), step, -(-len(records) * step // links.PAIRS.value)
 
 
-def _programs(count: int, step: int) -> int:
-    return -(-count * step // links.PAIRS.value)
+def _gradient_buffers(call: Call, d_out: Tensor) -> operands.Gradients:
+    q, (tokens, heads, dim) = call.q, call.q.shape
+    rows = 2 + (0 if call.table is None else call.table.numel() // (heads * dim))
+    copies = min(max(COPIED_ELEMENTS // (rows * heads * dim), 1), MOST_COPIES)
+    fixed = torch.are_deterministic_algorithms_enabled()
+    return operands.Gradients(
+        *_by_rows(d_out),
+        q=q.new_empty(q.shape),
+        k=q.new_empty(q.shape),
+        v=q.new_empty(q.shape),
+        delta=q.new_empty(tokens, heads, 2, dtype=torch.float32),
+        parameters=q.new_zeros(
+            copies, rows, heads, dim, dtype=torch.int64 if fixed else torch.float32
+        ),
+        fixed_scale=_fixed_scale(call, d_out) if fixed else None,
+    )
 
 
 def _fixed_scale(call: Call, d_out: Tensor) -> Tensor:

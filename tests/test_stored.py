@@ -1,0 +1,45 @@
+"""What format version 1 wrote must keep opening, and keep its meaning. Never regenerate these."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from mgt import Extractor, SpanTagger, as_dialogue
+from mgt.models.samples import Packed, Sample
+from tests.commands import assignments, attempt
+
+STORED = Path(__file__).parent / "stored" / "1"
+
+
+def training(out):
+    sizes = assignments(width=8, heads=2, feed_forward=8, encoder_layers=2, decoder_layers=1)
+    loop = assignments(epochs=3, pretrain_epochs=0, batch_tokens=100, checkpoint_steps=4, precision="fp32", adam_epsilon=1e-5, dropout=0)
+    data = STORED / "dialogues.jsonl"
+    return "train", data, "--dev", data, "--out", out, *sizes, *loop
+
+
+@torch.no_grad()
+def read(folder):
+    """The first few numbers that the model makes of a question."""
+    extractor = Extractor.load(folder, "cpu")
+    encoded = extractor.model.prepare(as_dialogue("医生：孩子发烧吗？\n患者：没有").messages)
+    packed = Packed([Sample(encoded, (0, 2), [(0, 2)])], extractor.model.settings)
+    return extractor.reader.encode(packed)[0, :3].tolist()
+
+
+def test_a_dialogue_model():
+    assert read(STORED / "dialogue") == pytest.approx([-0.30672, 1.35791, 0.36966], abs=1e-4)
+
+
+def test_a_checkpoint(tmp_path):
+    shutil.copytree(STORED / "unfinished", tmp_path, dirs_exist_ok=True)
+    assert "resuming after step 4" in attempt(*training(tmp_path), "--resume").err
+    assert read(tmp_path) == pytest.approx(read(STORED / "dialogue"), abs=1e-3)
+
+
+def test_a_span_model():
+    pytest.importorskip("transformers")
+    (mention,) = SpanTagger.load(STORED / "joint", "cpu", "fp32").predict("Hay metástasis óseas.")
+    assert (mention.text, mention.code) == ("metástasis", "8000/6")
