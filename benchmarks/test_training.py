@@ -57,7 +57,7 @@ class PaddedEncoder(nn.Module):
 
 def trainer(dialogues, tmp_path, regroup, form=None, **settings):
     """A function that takes some steps, and the number of labelled windows in them."""
-    run = Run(tmp_path, DialogueSettings(short_windows=0, **settings))
+    run = Run(tmp_path, DialogueSettings(short_windows=0, answer_swaps=0, **settings))
     model, (_, stage) = build_stages(run, dialogues, [], None, [], [], {})
     batches = regroup(list(chain(*stage.plan(np.random.default_rng(0)))))
     steps = Steps(replace(stage, plan=lambda _: batches), [0], 0, 1, 1)

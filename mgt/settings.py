@@ -70,6 +70,7 @@ class DialogueSettings(LoopSettings):
     mention_tokens: Size = 16
     match_names: bool = True
     short_windows: Amount = 0.15
+    answer_swaps: Count = 8
     unknown_characters: Rate = 0.05
     unknown_words: Rate = 0.1
     span_vote: Share = 0.8

@@ -15,7 +15,17 @@ STORED = Path(__file__).parent / "stored" / "1"
 
 def training(out):
     sizes = assignments(width=8, heads=2, feed_forward=8, encoder_layers=2, decoder_layers=1)
-    loop = assignments(epochs=3, pretrain_epochs=0, batch_tokens=100, checkpoint_steps=4, precision="fp32", adam_epsilon=1e-5, dropout=0)
+    loop = assignments(
+        epochs=3,
+        pretrain_epochs=0,
+        batch_tokens=100,
+        checkpoint_steps=4,
+        precision="fp32",
+        adam_epsilon=1e-5,
+        dropout=0,
+        answer_swaps=0,
+        short_windows=0,
+    )
     data = STORED / "dialogues.jsonl"
     return "train", data, "--dev", data, "--out", out, *sizes, *loop
 

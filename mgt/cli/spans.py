@@ -121,7 +121,7 @@ def predict(
     reports = SpanTagger.load(model, device, precision.value).tag_reports(_texts(files, encoding))
     if output and format == Format.brat:
         for report in counted(reports, "reports"):
-            brat.write(report, output)
+            brat.write(report, output, encoding)
     else:
         with results_to(output, files) as stream:
             write = page.write_reports if format == Format.html else writers.write_mentions

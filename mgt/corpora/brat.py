@@ -63,7 +63,7 @@ def read_labelled(path: Path, encoding: str = "utf-8") -> Iterator[Report]:
             yield Report(name, text, tuple(mentions))
 
 
-def write(report: Report, folder: Path) -> None:
+def write(report: Report, folder: Path, encoding: str = "utf-8") -> None:
     """Write `<id>.ann`, and beside it the text that its offsets count."""
     lines = []
     for number, mention in enumerate(report.mentions, 1):
@@ -72,10 +72,12 @@ def write(report: Report, folder: Path) -> None:
         if mention.code is not None:
             lines.append(f"#{number}\tAnnotatorNotes T{number}\t{mention.code}\n")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{report.id}.ann").write_bytes("".join(lines).encode())
     text_path = folder / f"{report.id}.txt"
     if not text_path.exists():
-        text_path.write_bytes(report.text.encode())
+        text_path.write_bytes(report.text.encode(encoding))
+    elif File.at(text_path, encoding).exact_text() != report.text:
+        raise InputError(f"{text_path} holds another text, which the offsets would not fit")
+    (folder / f"{report.id}.ann").write_bytes("".join(lines).encode(encoding))
 
 
 def read_codes(path: Path, encoding: str = "utf-8") -> dict[str, list[str]]:

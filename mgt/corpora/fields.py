@@ -9,7 +9,8 @@ from mgt.errors import InputError
 from mgt.records import Dialogue, Label, Message
 
 SYNONYMS = {
-    "dialogue": "dialogue dialogueid dialog dialogid conversationid chatid 对话 对话id 对话编号",
+    "dialogue": "dialogue dialogueid dialog dialogid conversationid chatid sessionid visitid "
+    "consultationid 对话 对话id 对话编号 会话id",
     "id": "id 编号",
     "messages": "messages turns conversation conversations",
     "role": "role speaker from 角色 说话人 发言人",

@@ -2,7 +2,7 @@
 
 import csv
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from mgt.corpora.fields import canonical, group_rows, make_label
@@ -19,17 +19,32 @@ HEADER_WITHIN = 50  # lines
 
 def read_csv(file: File, speakers: Speakers) -> Iterator[Dialogue]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    return group_rows(_rows(file, speakers), file.path.stem)
-
-
-def _rows(file: File, speakers: Speakers) -> Iterator[tuple[str, str, Message]]:
     lines = file.lines()
     top = list(islice(lines, HEADER_WITHIN))
     skipped, delimiter, header = _find_header(top, file.name)
-    reader = csv.reader(
-        chain(top[skipped:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    place = f"{file.name}:{skipped + 1}"
+    rows = _rows(chain(top[skipped:], lines), file.name, skipped, delimiter, header, speakers)
+    first = list(islice(rows, HEADER_WITHIN))
+    if "dialogue" not in header:
+        if len({identifier for _, identifier, _ in first if identifier}) == len(first) > 1:
+            raise InputError(
+                f"{file.name}: the column id differs in every row. Name it dialogue_id if each "
+                "row is a dialogue, or else row"
+            )
+        if "id" not in header and any(column.endswith("id") for column in header):
+            log.warning("%s: has no column dialogue_id, so it is read as one dialogue", file.name)
+    return group_rows(chain(first, rows), file.path.stem)
+
+
+def _rows(
+    lines: Iterable[str],
+    name: str,
+    skipped: int,
+    delimiter: str,
+    header: list[str],
+    speakers: Speakers,
+) -> Iterator[tuple[str, str, Message]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    place = f"{name}:{skipped + 1}"
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
@@ -43,7 +58,7 @@ def _rows(file: File, speakers: Speakers) -> Iterator[tuple[str, str, Message]]:
                 role = speakers.role(row["role"], place)
                 message = Message(role, row["content"], _spans(row, place))
                 yield place, row.get("dialogue", row.get("id", "")), message
-            place = f"{file.name}:{skipped + reader.line_num + 1}"
+            place = f"{name}:{skipped + reader.line_num + 1}"
     except csv.Error as error:
         raise InputError(f"{place}: not valid CSV ({error}); check its double quotes") from None
 

@@ -17,6 +17,7 @@ from mgt.text.lattice import build_lattice
 from mgt.text.lexicon import fold
 from mgt.text.segmenter import Segmenter
 from mgt.text.vocabulary import NUMERIC, Vocabulary, frequency_floor
+from mgt.training.answer_swaps import with_swapped_answers
 from mgt.training.dialogue_examples import DialogueExamples, with_matched_spans
 from mgt.training.loop import Run
 from mgt.training.masked_lattice import MaskedExamples, MaskedLatticeModel
@@ -150,7 +151,11 @@ def build_stages(
             layer.compile(dynamic=True)
     encoded = [model.look_up(lattice) for lattice in lattices]
     texts = MaskedExamples(settings, encoded)
-    examples = DialogueExamples(model, list(zip(train, encoded, strict=False)))
+    swapped = with_swapped_answers(train, settings.answer_swaps, settings.seed)
+    examples = DialogueExamples(
+        model,
+        [*zip(train, encoded, strict=False), *((d, model.prepare(d.messages)) for d in swapped)],
+    )
     judge = Judge(model, beam=1)
     prepared = [judge.prepare(dialogue) for dialogue in dev]
 

@@ -155,14 +155,12 @@ class DialogueExamples:
         return windows
 
     def _short_windows(self, dialogue: Dialogue, random: np.random.Generator) -> list[Window]:
-        if not dialogue.has_spans:
-            return []
         starts = turn_starts(dialogue.messages)
         turns = len(starts) - 1
-        if turns < 2:
+        if not dialogue.has_spans or turns < WINDOW_TURNS:  # a shorter one is a short window itself
             return []
         count = random.poisson(self._settings.short_windows * turns)
-        lengths = random.integers(1, min(WINDOW_TURNS, turns), count)
+        lengths = random.integers(1, WINDOW_TURNS, count)
         firsts = random.integers(0, turns - lengths + 1)
         return [
             window_of(dialogue.messages, starts[first], starts[first + length])

@@ -100,6 +100,11 @@ class Run:
             for stage in stages[self._at.stage :]:
                 self._run_stage(stage, stored.pop("optimiser", {}))
                 self._at = Position(self._at.stage + 1, step=self._at.step, best=self._at.best)
+        except (KeyboardInterrupt, OSError):
+            log.info(
+                "stopped at step %d; to go on, repeat the command with --resume", self._at.step
+            )
+            raise
         finally:
             if self._curves:
                 self._curves.close()

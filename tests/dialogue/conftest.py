@@ -26,6 +26,7 @@ def learned(tmp_path_factory):
         dropout=0,
         precision="fp32",
         short_windows=0,
+        answer_swaps=1,
         evaluate_every=7,
     )
     mgt("train", train, "--dev", dev, "--out", folder / "model", *settings)

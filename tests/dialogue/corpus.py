@@ -8,7 +8,7 @@ from tests.commands import assignments
 NAMES = {"发热": ["发热", "发烧"], "咳嗽": ["咳嗽"], "腹泻": ["腹泻", "拉肚子"], "呕吐": ["呕吐"]}
 ANSWERS = {"present": ["有的", "是的"], "absent": ["没有", "不会"], "uncertain": ["不清楚"]}
 TINY = {"width": 32, "heads": 2, "feed_forward": 64, "encoder_layers": 2, "decoder_layers": 1}
-QUICK = assignments(**TINY, epochs=1, pretrain_epochs=0, batch_tokens=512)
+QUICK = assignments(**TINY, epochs=1, pretrain_epochs=0, answer_swaps=0, batch_tokens=512)
 
 
 def dialogues(count, seed=0, names=NAMES, answers=ANSWERS):

@@ -157,7 +157,8 @@ def test_the_shipped_model_reads_the_example_and_a_short_exchange():
     assert {("咳嗽", "present"), ("发热", "absent"), ("呕吐", "absent")} <= set(
         pairs(extractor.extract(example))
     )
-    assert pairs(extractor.extract("医生：有没有发热？\n患者：没有。")) == [("发热", "absent")]
+    for answer, status in (("没有。", "absent"), ("有。", "present"), ("是的", "present")):
+        assert pairs(extractor.extract(f"医生：有没有发热？\n患者：{answer}")) == [("发热", status)]
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) <= 15e6
     words = {text for kind, text in extractor.model.vocabulary.entries if kind == WORD}
     assert not any(map(NUMERIC.search, words))

@@ -134,10 +134,11 @@ def test_csv_rows_carry_labels(read):
         ("a.csv", "speaker,text\nD,x,y", "a.csv:2: 3 cells under 2 headings"),
         ("a.csv", 'speaker,text\nD,"x\nP,y', "a.csv:2: not valid CSV"),
         ("a.csv", "id,speaker,text\n1,D,x\n2,D,y\n1,P,z", "a.csv:4: dialogue '1' comes back"),
+        ("a.csv", "id,speaker,text\n1,D,x\n2,P,y", "id differs in every row"),
         ("a.xlsx", "", "save it as CSV"),
         ("a.zip", "x", "not a readable archive"),
     ],
-    ids=range(15),
+    ids=lambda value: str(value)[:20],
 )
 def test_bad_files_are_refused_with_the_place(read, name, text, message):
     with pytest.raises(InputError, match=message):

@@ -3,15 +3,17 @@ import json
 import signal
 import subprocess
 import sys
+from itertools import pairwise
 from unittest import mock
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from mgt import Extractor, read_dialogues
+from mgt import Extractor, as_dialogue, read_dialogues
 from mgt.models.mgt import MGT
 from mgt.training import checkpoint
+from mgt.training.answer_swaps import with_swapped_answers
 from mgt.training.optimiser import Optimiser
 from tests.commands import assignments, attempt, mgt, refusal
 from tests.dialogue import corpus
@@ -98,6 +100,16 @@ def test_labels_on_whole_dialogues_are_enough(tmp_path, match_names):
     found = Extractor.load(tmp_path / "model").extract_many(read_dialogues(path))
     coughs = [f for findings in found for f in findings if f.term == "咳嗽"]
     assert {evidence.text for finding in coughs for evidence in finding.evidence} == {"咳嗽"}
+
+
+def test_a_swapped_answer_brings_its_own_status():
+    dialogues = list(map(as_dialogue, corpus.dialogues(60)))
+    swapped = list(with_swapped_answers(dialogues, 2, seed=0))
+    assert len(swapped) == 120
+    for dialogue in swapped:
+        asked, answer = next(pair for pair in pairwise(dialogue.messages) if "吗" in pair[0].text)
+        assert answer.text in corpus.ANSWERS[asked.spans[0].label.status]
+        assert asked.spans[0].label in dialogue.windows[0].labels
 
 
 def test_two_processes_reach_the_weights_of_one(files, tmp_path):

@@ -14,6 +14,8 @@ def test_offsets_survive_a_bom_crlf_and_combining_accents(tmp_path):
     mentions = (Mention(10, 27, text[10:27], "T", "8000/6"), Mention(30, 35, "tumor", "T"))
     brat.write(Report("a.1", text, mentions), tmp_path)
     assert list(brat.read_labelled(tmp_path)) == [Report("a.1", text, mentions)]
+    with pytest.raises(InputError, match="holds another text"):
+        brat.write(Report("a.1", "otro"), tmp_path)
     annotations = tmp_path / "a.1.ann"
     annotations.write_bytes(b"\xef\xbb\xbf" + annotations.read_bytes().replace(b"\n", b" \r\n\r\n"))
     assert next(brat.read_labelled(tmp_path)).mentions == mentions
