@@ -87,12 +87,13 @@ def test_attention(name, contender, corpus, measure):
         torch.randn(shape, device=DEVICE, dtype=case.dtype).requires_grad_(case.backward)
         for shape in (row, row, row, table, row[1:], row[1:], row)
     )
-    workload = f"{name}: {case.tokens:,} tokens, {Path(corpus).name if corpus else 'generated'}"
+    source = "/".join(Path(corpus).parts[-2:]) if corpus else "generated"
+    workload = f"{name}: {case.tokens:,} tokens, {source}"
     if contender == "floor":  # reading and writing 4 tensors forward, and 8 backward
-        source, target = torch.randn(
+        origin, target = torch.randn(
             2, 6 if case.backward else 2, *row, device=DEVICE, dtype=case.dtype
         )
-        measure(workload, contender, lambda: target.copy_(source), memory=False, rival=False)
+        measure(workload, contender, lambda: target.copy_(origin), memory=False, rival=False)
         return
 
     def results(attend):

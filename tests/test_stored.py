@@ -40,7 +40,7 @@ def read(folder):
 
 
 def test_a_dialogue_model():
-    assert read(STORED / "dialogue") == pytest.approx([-0.30672, 1.35791, 0.36966], abs=1e-4)
+    assert read(STORED / "dialogue") == pytest.approx([-0.31832, 1.37177, 0.37866], abs=1e-4)
 
 
 def test_a_checkpoint(tmp_path):

@@ -43,7 +43,8 @@ class Vocabulary:
 
         def is_safe(text: str, count: int) -> bool:
             is_name = len(text) > 1 and text in proper_names() and count < common
-            return text in terms or not (NUMERIC.search(text) or is_name)
+            is_term = text in terms and not text.isdigit()
+            return is_term or not (NUMERIC.search(text) or is_name)
 
         added = [
             (kind, text)

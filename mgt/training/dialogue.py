@@ -64,6 +64,8 @@ def choose_settings(
         if settings.context == "window":
             log.info("some dialogues are labelled only as a whole, so context=dialogue")
         chosen["context"] = "dialogue"
+    if not _has_placed_spans(train):  # heads that learn from matched names miss other wordings
+        chosen["span_vote"] = 0.0
     # A character is about two tokens, and each is read in five windows.
     repeats = 2 if (chosen | given).get("context") == "dialogue" else 10
     tokens = repeats * sum(len(message.text) for dialogue in train for message in dialogue.messages)
@@ -142,7 +144,7 @@ def build_stages(
         lattices, settings.min_dialogues, set(map(fold, labels.terms))
     )
     has_spans = settings.span_weight > 0 and settings.tokens != "words"
-    has_spans &= any(s.start < s.end for d in train for m in d.messages for s in m.spans or ())
+    has_spans &= _has_placed_spans(train)
     model = MGT(settings, segmenter, vocabulary, labels, has_spans, reads_windows)
     if start:
         model.start_from(start)
@@ -183,6 +185,10 @@ def build_stages(
             evaluate,
         ),
     ]
+
+
+def _has_placed_spans(dialogues: Sequence[Dialogue]) -> bool:
+    return any(s.start < s.end for d in dialogues for m in d.messages for s in m.spans or ())
 
 
 def _frequent_mentions(train: Sequence[Dialogue], min_dialogues: int) -> set[str]:

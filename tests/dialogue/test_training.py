@@ -25,7 +25,7 @@ TWO_STAGES = [
     *assignments(
         epochs=2,
         pretrain_epochs=1,
-        batch_tokens=300,
+        batch_tokens=200,
         checkpoint_steps=2,
         adam_epsilon=1e-5,
         precision="fp32",
@@ -187,7 +187,7 @@ def test_no_interruption_changes_the_weights(files, tmp_path, request):
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_a_good_checkpoint(files, tmp_path):
-    with after_steps(5, lambda weights: next(iter(weights.values())).data.fill_(torch.nan)):
+    with after_steps(5, lambda weights: weights["encoder.embedding.weight"].data.fill_(torch.nan)):
         assert "no longer finite" in refusal("train", *files, *TWO_STAGES, "--out", tmp_path)
     assert all(
         x.isfinite().all() for x in load_file(checkpoint.Checkpoint.path_in(tmp_path)).values()

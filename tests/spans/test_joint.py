@@ -134,7 +134,7 @@ def test_nested_long_and_accented_mentions_go_out_to_brat_and_back(folder, model
 
 
 def test_python_jsonl_and_html(model, tmp_path):
-    text = "Sin fiebre <b> ni tos.\nHay metástasis óseas."
+    text = "Sin fiebre ni tos.\nHay metástasis óseas."
     (mention,) = SpanTagger.load(model).predict(text)
     assert (text[mention.start : mention.end], mention.code) == ("metástasis", "8000/6")
     (path := tmp_path / "a.txt").write_bytes(text.encode())
@@ -142,6 +142,7 @@ def test_python_jsonl_and_html(model, tmp_path):
     command = [sys.executable, "-m", "mgt", "spans", "predict", path, "--model", model]
     line = json.loads(subprocess.check_output(command))
     assert (line["id"], line["mentions"][0]["start"]) == ("a", mention.start)
+    path.write_bytes(f"{text} Acude a revisión. <b>".encode())
     page = mgt("spans", "predict", path, "--model", model, "--format", "html")
     assert "metástasis</mark><sup>8000/6</sup>" in page
     assert "&lt;b&gt;" in page
