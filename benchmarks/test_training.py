@@ -110,6 +110,10 @@ def test_one_long_dialogue(characters, corpus, measure, tmp_path):
     source = (m for d in cycle(workloads.consultations(400, corpus)) for m in d.messages)
     messages = next(under_budget(source, lambda message: len(message.text), characters))
     work, _ = trainer(
-        [Dialogue("long", tuple(messages))], tmp_path, lambda e: [e], context="dialogue"
+        [Dialogue("long", tuple(messages))],
+        tmp_path,
+        lambda e: [e],
+        context="dialogue",
+        activation_checkpointing=True,
     )
     measure(f"one dialogue of {characters:,} characters", "ours", work, size=characters)

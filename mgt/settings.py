@@ -41,7 +41,7 @@ class LoopSettings(BaseModel):
     mask_rate: Rate = 0.15
     seed: Count = 0
     precision: Literal["auto", "bf16", "fp32"] = "auto"
-    activation_checkpointing: bool = False
+    activation_checkpointing: bool | None = None
     compile: bool = False
     workers: Count | None = None
     checkpoint_steps: Size = 200

@@ -34,6 +34,8 @@ class Reading:
 class Reader:
     def __init__(self, model: MGT, beam: int | None = None, cached: bool = True) -> None:
         self.model, self.beam, self._cached = model, beam or model.settings.beam, cached
+        heads_vote = model.heads is not None and model.reads_windows
+        self._vote_weight = model.settings.span_vote * heads_vote
         self.batch_tokens = BATCH_TOKENS.get(self.device.type, ACCELERATOR_BATCH_TOKENS)
 
     @property
@@ -85,8 +87,8 @@ class Reader:
             for window in sample.windows:
                 found = {Label(labels.terms[t], labels.statuses[s]): p for t, s, p in next(decoded)}
                 inside = sightings[bisect_left(turns, window[0]) : bisect_left(turns, window[1])]
-                if self.model.heads is not None and self.model.settings.span_vote:
-                    found = vote(found, inside, labels, self.model.settings.span_vote)
+                if self._vote_weight:
+                    found = vote(found, inside, labels, self._vote_weight)
                 readings.append(Reading(window, found, inside))
         return readings
 

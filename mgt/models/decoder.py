@@ -1,5 +1,6 @@
 """The decoder, which writes term, status, term, status, ..., end."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lattice_attn.positions import sinusoid
-from mgt.models.encoder import AddNorm, FeedForward
+from mgt.models.encoder import AddNorm, FeedForward, Runner
 from mgt.models.hardware import Dropout, in_compute_dtype
 from mgt.models.pages import MemoryPages, Targets
 from mgt.settings import DialogueSettings
@@ -103,7 +104,12 @@ class Decoder(nn.Module):
         return memories
 
     def decode(
-        self, tokens: Tensor, steps: Tensor, attends: list[SelfAttend], memories: list[Memory]
+        self,
+        tokens: Tensor,
+        steps: Tensor,
+        attends: list[SelfAttend],
+        memories: list[Memory],
+        run: Runner = operator.call,
     ) -> tuple[Tensor, Tensor]:
         """The states after `tokens[rows, n]`, and the last layer's weights on the memory."""
         width = self.settings.width
@@ -113,14 +119,16 @@ class Decoder(nn.Module):
         )
         x = self.dropout(in_compute_dtype(x + sinusoid(steps, width)))
         for layer, self_attend, memory in zip(self.layers, attends, memories, strict=True):
-            x, weights = layer(x, self_attend, memory)
+            x, weights = run(layer, x, self_attend, memory)
         return x, weights
 
-    def forward(self, targets: Targets, memories: list[Memory]) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, targets: Targets, memories: list[Memory], run: Runner = operator.call
+    ) -> tuple[Tensor, Tensor]:
         """Whole sequences at once: `[rows, ROW, width]`, and the weights by item."""
         attend = partial(_attend_causally, targets=targets)
         memories = [memory.select(targets.item_page, targets.item_row) for memory in memories]
-        return self.decode(targets.inputs, targets.steps, [attend] * len(memories), memories)
+        return self.decode(targets.inputs, targets.steps, [attend] * len(memories), memories, run)
 
     def loss(self, states: Tensor, answers: Tensor, unjudged: Tensor | None = None) -> Tensor:
         """`unjudged[rows, 1 + terms]` marks terms to leave out of the softmax."""

@@ -1,5 +1,10 @@
 """The lattice encoder: a post-norm Transformer on `LatticeAttention`."""
 
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -9,6 +14,18 @@ from lattice_attn.positions import sinusoid
 from mgt.models.hardware import Dropout, in_compute_dtype
 from mgt.models.samples import EncoderInput
 from mgt.settings import DialogueSettings
+
+LARGE_BATCH_TOKENS = 100_000  # the activations of so many take about 6 GB
+
+Runner = Callable[..., Any]
+
+
+def layer_runner(settings: DialogueSettings, tokens: int) -> Runner:
+    """Calls a layer, under activation checkpointing if that is set or the batch is very large."""
+    wanted = settings.activation_checkpointing
+    if torch.is_grad_enabled() and (tokens > LARGE_BATCH_TOKENS if wanted is None else wanted):
+        return partial(checkpoint, use_reentrant=False)
+    return operator.call
 
 
 class AddNorm(nn.LayerNorm):
@@ -63,10 +80,8 @@ class Encoder(nn.Module):
         if settings.position == "absolute":
             x = x + sinusoid(batch.places, settings.width)
         x = self.dropout(in_compute_dtype(x))
+        run = layer_runner(settings, len(x))
         for layer in self.layers:
             layout = (layer is self.layers[-1] and batch.last_layout) or batch.layout
-            if settings.activation_checkpointing and torch.is_grad_enabled():
-                x = checkpoint(layer, x, layout, use_reentrant=False)
-            else:
-                x = layer(x, layout)
+            x = run(layer, x, layout)
         return x

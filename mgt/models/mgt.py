@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mgt.models import folder
 from mgt.models.batch import Movable
 from mgt.models.decoder import Decoder
-from mgt.models.encoder import Encoder
+from mgt.models.encoder import Encoder, layer_runner
 from mgt.models.pages import MemoryPages, Targets
 from mgt.models.samples import Encoded, EncoderInput
 from mgt.models.span_heads import SpanHeads, SpanTargets
@@ -70,7 +70,8 @@ class MGT(nn.Module):
 
     def forward(self, batch: LabelledBatch) -> dict[str, Tensor]:
         states = self.encoder(batch.encoder)
-        decoded, _ = self.decoder(batch.targets, self.decoder.remember(states, batch.pages))
+        run = layer_runner(self.settings, len(states))
+        decoded, _ = self.decoder(batch.targets, self.decoder.remember(states, batch.pages), run)
         losses = {"findings": self.decoder.loss(decoded, batch.targets.answers, batch.unjudged)}
         if self.heads is not None:
             assert batch.characters is not None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mgt.corpora.windows import labelled_windows, window_breaks
+from mgt.corpora.windows import labelled_windows, window_breaks, window_of
 from mgt.errors import InputError
 from mgt.inference.evaluation import Judge, is_labelled, summarise
 from mgt.models.mgt import MGT
@@ -38,6 +38,7 @@ SHAPE = (
 )
 FEWEST_STEPS = 40  # in an epoch, or a small corpus would hardly move the weights
 SMALLEST_BATCH = 256
+MOSTLY_PLACED = 0.8  # with this share of findings named in the text, matched windows can be trusted
 
 
 def choose_settings(
@@ -65,7 +66,7 @@ def choose_settings(
             log.info("some dialogues are labelled only as a whole, so context=dialogue")
         chosen["context"] = "dialogue"
     if not _has_placed_spans(train):  # heads that learn from matched names miss other wordings
-        chosen["span_vote"] = 0.0
+        chosen["span_vote"] = min(settings.span_vote, 0.5)
     # A character is about two tokens, and each is read in five windows.
     repeats = 2 if (chosen | given).get("context") == "dialogue" else 10
     tokens = repeats * sum(len(message.text) for dialogue in train for message in dialogue.messages)
@@ -127,6 +128,7 @@ def build_stages(
     reads_windows = any(map(labelled_windows, train))
     if settings.match_names:
         train = [with_matched_spans(dialogue, labels) for dialogue in train]
+        reads_windows |= _share_placed(train) >= MOSTLY_PLACED
     terms = {
         *lexicon,
         *labels.terms,
@@ -189,6 +191,11 @@ def build_stages(
 
 def _has_placed_spans(dialogues: Sequence[Dialogue]) -> bool:
     return any(s.start < s.end for d in dialogues for m in d.messages for s in m.spans or ())
+
+
+def _share_placed(dialogues: Sequence[Dialogue]) -> float:
+    placed = sum(len(set(window_of(d.messages, 0, len(d.messages)).labels)) for d in dialogues)
+    return placed / max(sum(len(d.labels or ()) for d in dialogues), 1)
 
 
 def _frequent_mentions(train: Sequence[Dialogue], min_dialogues: int) -> set[str]:
