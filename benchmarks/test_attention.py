@@ -132,3 +132,22 @@ def _cannot_run(contender, case, spans):
     if case.position == "fourpos" and contender in ("bucketed", "compiled", "flex"):
         return "it has only AbsMin"
     return reasons.get(contender)
+
+
+@pytest.mark.parametrize("copies", [1, 10])
+def test_growth(copies, corpus, measure):
+    """The same turns, and ten times as many."""
+    spans = workloads.dialogues(LARGE // 10, corpus)
+    many = spans._make(np.tile(column, copies) for column in spans)
+    shift = np.repeat(np.arange(copies), len(spans.head)) * (spans.sample.max() + 1)
+    layout = many._replace(sample=many.sample + shift).layout().to(DEVICE)
+    q, table = (
+        torch.randn(rows, 4, 64, device=DEVICE, dtype=USUAL_DTYPE, requires_grad=True)
+        for rows in (layout.tokens, 2 * layout.radius + 1)
+    )
+    attend = peers.ours(spans, layout, 0.0)
+
+    def work():
+        torch.autograd.grad(attend(q, q, q, table, *table[:2]), (q, table), q)
+
+    measure(f"growth: the same turns x{copies}, {layout.tokens:,} tokens", "ours", work)

@@ -210,9 +210,11 @@ class Run:
     def _report(self, stage: Stage, unread: Sequence[Mapping[str, Tensor]]) -> float:
         means = torch.stack([torch.stack(list(values.values())) for values in unread]).mean(0)
         means = self.accelerator.reduce(means, "mean").cpu()
-        if not means.isfinite().all():
+        # The latest update shows in no loss yet, and a checkpoint may follow.
+        size = torch.nn.utils.get_total_norm([p.detach() for p in self._trained().values()], 1)
+        if not (means.isfinite().all() and size.isfinite()):
             raise TrainingError(
-                f"the loss or its gradient was no longer finite by step {self._at.step}. The last "
+                f"the loss or a weight was no longer finite by step {self._at.step}. The last "
                 f"good checkpoint is {self._checkpoint.path}. Try a lower learning_rate, or "
                 "--resume with --set precision=fp32"
             )

@@ -186,8 +186,11 @@ def test_no_interruption_changes_the_weights(files, tmp_path, request):
     )
 
 
-def test_a_non_finite_loss_stops_the_run_and_keeps_a_good_checkpoint(files, tmp_path):
-    with after_steps(5, lambda weights: weights["encoder.embedding.weight"].data.fill_(torch.nan)):
+@pytest.mark.parametrize("step", [6, 7])  # just before a checkpoint, and just after one
+def test_a_non_finite_loss_stops_the_run_and_keeps_a_good_checkpoint(files, tmp_path, step):
+    with after_steps(
+        step, lambda weights: weights["encoder.embedding.weight"].data.fill_(torch.nan)
+    ):
         assert "no longer finite" in refusal("train", *files, *TWO_STAGES, "--out", tmp_path)
     assert all(
         x.isfinite().all() for x in load_file(checkpoint.Checkpoint.path_in(tmp_path)).values()
