@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mgt.corpora.windows import labelled_windows, sliding_windows, turn_starts, window_of
-from mgt.models.batch import under_budget
 from mgt.models.mgt import MGT, LabelledBatch
 from mgt.models.pages import Targets
 from mgt.models.samples import Encoded, Packed, Sample
@@ -18,7 +17,7 @@ from mgt.records import WINDOW_TURNS, Dialogue, Span, Window
 from mgt.text.labels import LabelSet
 from mgt.text.lattice import CHARACTER, WORD
 from mgt.text.vocabulary import UNKNOWN_CHARACTER, UNKNOWN_WORD
-from mgt.training.stage import Seeded
+from mgt.training.stage import Seeded, shuffled_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +68,17 @@ class DialogueExamples:
                 for window in (*windows, *self._short_windows(dialogue, random))
                 if range(*(turns := encoded.turns_of(window.start, window.stop)))
             ]
-            groups = [[one] for one in read] if self._settings.context == "window" else [read]
-            for group in filter(None, groups):
-                runs, sequences = [turns for turns, _ in group], [s for _, s in group]
-                whole = (0, encoded.lattice.turns)
-                sample = Sample(
-                    encoded, runs[0] if self._settings.context == "window" else whole, runs
-                )
-                examples.append(Example(sample, sequences, marks, self._unplaced(dialogue)))
-        shuffled = [examples[index] for index in random.permutation(len(examples))]
-        return list(under_budget(shuffled, lambda e: e.sample.size, self._settings.batch_tokens))
+            unplaced = self._unplaced(dialogue)
+            if self._settings.context == "window":
+                examples += [
+                    Example(Sample(encoded, t, [t]), [s], marks, unplaced) for t, s in read
+                ]
+            elif read:
+                sample = Sample(encoded, (0, encoded.lattice.turns), [turns for turns, _ in read])
+                examples.append(Example(sample, [s for _, s in read], marks, unplaced))
+        return shuffled_steps(
+            examples, lambda e: e.sample.size, self._settings.batch_tokens, random
+        )
 
     def collate(self, seeded: Sequence[Seeded]) -> LabelledBatch:
         settings = self._settings

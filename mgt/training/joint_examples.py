@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from mgt.models.batch import under_budget
 from mgt.models.joint import JointModel, PassageBatch
 from mgt.models.span_heads import UNLABELLED, SpanTargets
 from mgt.records import Report
 from mgt.text.passages import Subwords, overlapping
-from mgt.training.stage import Seeded
+from mgt.training.stage import Seeded, shuffled_steps
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +60,8 @@ class PassageExamples:
                 if sentence.always or random.random() < self._empty_rate
             ]
             passages += [(kind, packed) for packed in _pack(sentences, self._room[kind])]
-        shuffled = [passages[index] for index in random.permutation(len(passages))]
-        settings = self._settings
-        return list(
-            under_budget(shuffled, lambda _: settings.passage_tokens, settings.batch_tokens)
-        )
+        size, budget = self._settings.passage_tokens, self._settings.batch_tokens
+        return shuffled_steps(passages, lambda _: size, budget, random)
 
     def collate(self, examples: Sequence[Seeded]) -> PassageBatch:
         rows, lengths, offset = [], [], 0

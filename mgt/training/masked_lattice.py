@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from mgt.models.batch import Movable, under_budget
+from mgt.models.batch import Movable
 from mgt.models.encoder import Encoder
 from mgt.models.samples import Encoded, EncoderInput, Packed, Sample
 from mgt.records import WINDOW_TURNS
 from mgt.settings import DialogueSettings
 from mgt.text.lattice import CHARACTER, ROLE, WORD
 from mgt.text.vocabulary import MASKED_CHARACTER, MASKED_WORD
-from mgt.training.stage import Seeded
+from mgt.training.stage import Seeded, shuffled_steps
 
 LOSS = "masked tokens"
 
@@ -58,8 +58,7 @@ class MaskedExamples:
             if self._settings.context == "window":
                 cuts.update(range(random.integers(WINDOW_TURNS), turns, WINDOW_TURNS))
             samples += [Sample(dialogue, run, []) for run in pairwise(sorted(cuts))]
-        shuffled = [samples[index] for index in random.permutation(len(samples))]
-        return list(under_budget(shuffled, lambda sample: sample.size, self._settings.batch_tokens))
+        return shuffled_steps(samples, lambda s: s.size, self._settings.batch_tokens, random)
 
     def collate(self, seeded: Sequence[Seeded]) -> MaskedBatch:
         packed = Packed([sample for sample, _ in seeded], self._settings)

@@ -8,7 +8,17 @@ import numpy as np
 from torch import nn
 from torch.utils.data import Dataset
 
+from mgt.models.batch import Item, under_budget
+
 Seeded = tuple[Any, int]  # an example, and the seed of its random changes
+
+
+def shuffled_steps(
+    examples: Sequence[Item], size: Callable[[Item], int], budget: int, random: np.random.Generator
+) -> list[list[Item]]:
+    """An epoch's plan: the examples in a random order, grouped under a token budget."""
+    shuffled = (examples[index] for index in random.permutation(len(examples)))
+    return list(under_budget(shuffled, size, budget))
 
 
 @dataclass(frozen=True)
