@@ -7,7 +7,7 @@ namespace lattice {
 
 constexpr i32 kWholeSegment = 512;  // a longer segment is cut, which keeps memory linear
 constexpr i32 kQueriesAtOnce = 256;
-constexpr i64 kBucketCost = 8192;  // the calls for one more bucket cost about this many pairs
+constexpr i64 kBucketCost = 12000;  // the calls for one more bucket cost about this many pairs
 
 // These two records are read by kernels/lattice_attn/blocks.py.
 struct Block {

@@ -1,8 +1,8 @@
 """Lattice attention in plain PyTorch and linear memory, for the CPU and any other device.
 
-A query takes one softmax within its turn and, if it has links, another across turns. The two
-results mix by the difference of their log-sum-exps, the gate. The backward pass works the weights
-out again, except those that fit a stash of fixed size for each token.
+A query with links first takes a softmax over those. Their log-sum-exp then joins the softmax of its
+own turn as one more score, in a spare last lane, and the weight that it gets there is their share.
+The backward pass works the weights out again, except those that fit a stash of fixed size.
 """
 
 import math
@@ -10,15 +10,16 @@ import math
 import torch
 from torch import Tensor
 
-from lattice_attn import dropout
-from lattice_attn.blocks import Step, steps
+from lattice_attn.blocks import HeadRows
 from lattice_attn.call import Call, Gradients, Saved
+from lattice_attn.steps import Step, Steps
 
 STASHED_KEYS = 128  # for each token and head; real turns need about 90
+LINKS = -1  # the spare lane
 
 
 def allocate(call: Call) -> Saved:
-    """The output, the gates and the stash."""
+    """The output, the log-sum-exp of each row's links, and the stash."""
     q, (tokens, heads, _) = call.q, call.q.shape
     stash = q.new_empty(tokens * heads * STASHED_KEYS * call.for_backward, dtype=call.exact_dtype)
     return Saved(q.new_empty(q.shape), stash.new_empty(tokens, heads), stash)
@@ -28,98 +29,136 @@ class Stash:
     """Hands out the same places to the same steps, forward and backward."""
 
     def __init__(self, memory: Tensor) -> None:
-        self.free = memory
+        self._memory, self.used = memory, 0
 
     def place_for(self, step: Step) -> Tensor | None:
-        size = math.prod(step.shape)
-        if size > len(self.free):
+        start, stop = self.used, self.used + math.prod(step.shape)
+        if stop > self._memory.shape[0]:
             return None
-        place, self.free = self.free[:size], self.free[size:]
-        return place.view(step.shape)
+        self.used = stop
+        return self._memory[start:stop].view(step.shape)
 
 
 def forward(call: Call) -> Saved:
+    saved, steps = allocate(call), Steps(call)
+    out, lse = HeadRows.of(saved.out.zero_()), HeadRows.of(saved.by_row.fill_(-torch.inf))
+    share, stash = HeadRows.of(torch.empty_like(saved.by_row)), Stash(saved.extra)
+    linked = []
     with torch.autocast(call.q.device.type, enabled=False):
-        return _forward(call)
+        for step in steps.across_turns():
+            scores = step.scores()
+            p = torch.softmax(scores, -1, out=stash.place_for(step))
+            step.queries.write_to(lse, scores.logsumexp(-1))
+            linked.append((step.queries, step.dropped(p).to(step.dtype).bmm(step.v)))
+        for step in steps.within_turns():
+            p = torch.softmax(_own_scores(step, lse), -1, out=stash.place_for(step))
+            if step.has_link_lane:
+                step.queries.write_to(share, p[..., LINKS])
+                step.v[:, LINKS] = 0
+            step.queries.write_to(out, step.dropped(p).to(step.dtype).bmm(step.v))
+        for queries, mixed in linked:
+            queries.add_to(out, mixed.mul_(queries.once(queries.take(share)[..., None])))
+    saved.extra[stash.used :].zero_()
+    return saved
 
 
 def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
     with torch.autocast(call.q.device.type, enabled=False):
-        return _backward(call, saved, d_out)
+        return Backward(call, saved, d_out).run()
 
 
-def _forward(call: Call) -> Saved:
-    saved = allocate(call)
-    out, gate = saved.out.zero_(), saved.by_row.fill_(-torch.inf)[..., None]
-    has_links = any(call.plan.buckets[:, -1].tolist())
-    own_lse, stash = torch.empty_like(gate), Stash(saved.extra)
-    for step in steps(call, crossing=False):
-        mixed, lse = _attend(step, stash.place_for(step), has_links)
-        step.queries.write_to(out, mixed)
-        if lse is not None:
-            step.queries.write_to(own_lse, lse)
-    stash.free.zero_()
-    for step in steps(call, crossing=True):
-        mixed, lse = _attend(step, None, True)
-        assert lse is not None
-        queries = step.queries
-        lead = lse - queries.take_heads(own_lse)
-        queries.write_to(gate, lead)
-        own = queries.take_heads(out, lead.dtype)
-        queries.write_to(out, own.lerp_(mixed.to(lead.dtype), lead.sigmoid()))
-    return saved
-
-
-def _attend(step: Step, place: Tensor | None, need_lse: bool) -> tuple[Tensor, Tensor | None]:
+def _own_scores(step: Step, links_lse: HeadRows) -> Tensor:
     scores = step.scores()
-    p = torch.softmax(scores, -1, out=place)
-    lse = scores.amax(-1, True) - p.amax(-1, True).log() if need_lse else None
-    if (kept := step.kept()) is not None:
-        p = kept.mul_(p).mul_(dropout.gain(step.call.dropout_p))
-    return p.to(step.dtype) @ step.v, lse
+    if step.has_link_lane:
+        scores[..., LINKS] = step.queries.take(links_lse)
+    return scores
 
 
-def _backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
-    q, table, exact = call.q, call.table, call.exact_dtype
-    dq, dk, dv = (q.new_zeros(q.shape, dtype=exact) for _ in range(3))
-    d_table = None if table is None else table.new_zeros(table.shape, dtype=exact)
-    d_content_bias, d_position_bias = (q.new_zeros(q.shape[1:], dtype=exact) for _ in range(2))
-    gate, stash = saved.by_row[..., None], Stash(saved.extra)
-    delta = torch.zeros_like(gate)  # each row's sum of p * dp, over both of its softmaxes
+class Backward:
+    """Here the gradients of weights and scores are times the scale, as the products want them."""
 
-    def through_values(step: Step, p: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The weights, their share of each output row, p * dp, and the values' gradient."""
-        p = step.scores().softmax(-1) if p is None else p
-        lead = step.queries.take_heads(gate)
-        share = (lead if step.bucket.crossing else -lead).sigmoid()
-        share *= ~step.queries.repeated[..., None]  # a repeated query counts once
-        weights = p * (share * dropout.gain(call.dropout_p))
-        if (kept := step.kept()) is not None:
-            weights *= kept
-        d_mixed = step.queries.take_heads(d_out, step.dtype)
-        d_values = weights.to(step.dtype).mT @ d_mixed
-        return p, share, (d_mixed @ step.v.mT).to(exact).mul_(weights), d_values
+    def __init__(self, call: Call, saved: Saved, d_out: Tensor) -> None:
+        q, table, exact = call.q, call.table, call.exact_dtype
+        self._call, self._steps, self._stashed = call, Steps(call), saved.extra
+        # A key of a long turn adds up the shares of many blocks, and any other row those of a few.
+        cut = any(bucket.is_part for bucket in self._steps.buckets)
+        self._gradients = Gradients(
+            q.new_zeros(q.shape),
+            q.new_zeros(q.shape, dtype=exact if cut else q.dtype),
+            q.new_zeros(q.shape, dtype=exact if cut else q.dtype),
+            None if table is None else table.new_zeros(table.shape, dtype=exact),
+            q.new_zeros(q.shape[1:], dtype=exact),
+            q.new_zeros(q.shape[1:], dtype=exact),
+        )
+        self._dq, self._dk, self._dv = map(HeadRows.of, self._gradients[:3])
+        self._d_out, self._lse = HeadRows.of(d_out), HeadRows.of(saved.by_row)
+        # For each row, what its link lane has: its weight, and the gradients of that and its score.
+        self._share, self._d_share, self._d_lse = map(
+            HeadRows.of, saved.by_row.new_zeros(3, *saved.by_row.shape)
+        )
 
-    def spend(step: Step, stashed: Tensor | None) -> None:
-        p, share, p_dp, d_values = through_values(step, stashed)
-        if not step.bucket.crossing:
-            step.queries.add_to(delta, p_dp.sum(-1, True))
-        d_scores = p_dp.addcmul_(p, share * step.queries.take_heads(delta), value=-1)
-        d_scores = d_scores.mul_(call.scale).to(step.dtype)
-        step.keys.add_to(dv, d_values)
-        step.keys.add_to(dk, d_scores.mT @ step.content_q)
-        d_query = (d_scores @ step.k).to(exact)
-        d_content_bias.add_(d_query.sum((1, 2)))
+    def run(self) -> Gradients:
+        stash = Stash(self._stashed)
+        for step in self._steps.across_turns():
+            p = self._weights(step, stash)
+            dp = self._d_weights(step, step.queries.take(self._d_out).to(step.dtype))
+            step.queries.write_to(self._d_share, dp.mul_(p).sum(-1))
+        for step in self._steps.within_turns():
+            self._within_turn(step, self._weights(step, stash))
+        stash = Stash(self._stashed)
+        for step in self._steps.across_turns():
+            self._across_turns(step, self._weights(step, stash))
+        return self._gradients
+
+    def _weights(self, step: Step, stash: Stash) -> Tensor:
+        p = stash.place_for(step)
+        return _own_scores(step, self._lse).softmax(-1) if p is None else p
+
+    def _d_weights(self, step: Step, d_mixed: Tensor) -> Tensor:
+        dp = d_mixed.new_empty(step.shape)
+        dp.baddbmm_(d_mixed, step.v.mT, beta=0, alpha=self._call.scale)
+        return step.dropped(dp.to(self._call.exact_dtype))
+
+    def _within_turn(self, step: Step, p: Tensor) -> None:
+        queries = step.queries
+        d_mixed = queries.once(queries.take(self._d_out)).to(step.dtype)
+        dp, d_values = self._d_weights(step, d_mixed), _d_values(step, p, d_mixed)
+        if step.has_link_lane:
+            dp[..., LINKS] = queries.once(queries.take(self._d_share)[..., None])[..., 0]
+        d_scores = torch._softmax_backward_data(dp, p, -1, p.dtype)
+        if step.has_link_lane:
+            queries.write_to(self._share, p[..., LINKS])
+            queries.add_to(self._d_lse, d_scores[..., LINKS])
+            d_scores[..., LINKS] = d_values[:, LINKS] = 0
+        self._spend(step, d_scores, d_values)
+
+    def _across_turns(self, step: Step, p: Tensor) -> None:
+        queries = step.queries
+        share, d_lse = (
+            queries.once(queries.take(x)[..., None]) for x in (self._share, self._d_lse)
+        )
+        d_mixed = queries.take(self._d_out).to(step.dtype)
+        d_scores = torch._softmax_backward_data(self._d_weights(step, d_mixed), p, -1, p.dtype)
+        self._spend(
+            step, d_scores.mul_(share).addcmul_(p, d_lse), _d_values(step, p * share, d_mixed)
+        )
+
+    def _spend(self, step: Step, d_scores: Tensor, d_values: Tensor) -> None:
+        *_, d_table, d_content_bias, d_position_bias = self._gradients
+        assert d_content_bias is not None
+        assert d_position_bias is not None
+        d_scores = d_scores.to(step.dtype)
+        step.keys.add_to(self._dv, d_values)
+        step.keys.add_to(self._dk, d_scores.mT.bmm(step.content_q))
+        d_query = d_scores.bmm(step.k)
+        by_head = step.by_head(d_query)
+        d_content_bias += by_head.sum(1)
         if d_table is not None:
-            d_position_q = step.position_backward(d_scores, d_table).to(exact)
-            d_position_bias.add_(d_position_q.sum((1, 2)))
-            d_query += d_position_q
-        step.queries.add_to(dq, d_query)
+            d_position_q = step.position_backward(d_scores, d_table)
+            d_position_bias += d_position_q.sum(1)
+            by_head += d_position_q
+        step.queries.add_to(self._dq, d_query)
 
-    for step in steps(call, crossing=True):
-        step.queries.add_to(delta, through_values(step, None)[2].sum(-1, True))
-    for step in steps(call, crossing=False):
-        spend(step, stash.place_for(step))
-    for step in steps(call, crossing=True):
-        spend(step, None)
-    return Gradients(dq, dk, dv, d_table, d_content_bias, d_position_bias)
+
+def _d_values(step: Step, p: Tensor, d_mixed: Tensor) -> Tensor:
+    return step.dropped(p).to(step.dtype).mT.bmm(d_mixed)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lattice_attn.blocks import cpu_has_bf16
+from lattice_attn import cpu
 from mgt.errors import InputError
 
 
@@ -24,7 +24,7 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     elif device.type == "cuda":
         enabled = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        enabled = device.type == "cpu" and cpu_has_bf16()
+        enabled = device.type == "cpu" and cpu.has_bf16()
     return torch.autocast(device.type, torch.bfloat16, enabled)
 
 

@@ -1,12 +1,14 @@
 """The fast backends against the fp64 reference. Without a GPU, Triton's run in its interpreter."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lattice_attn import Layout, blocks, portable
+from lattice_attn import Layout, blocks, cpu, portable, steps
 from tests.attention.cases import (
     DEVICE,
     FAST,
@@ -47,6 +49,26 @@ def lattices(draw, most):
 def test_torch_on_any_spans(mask, position, rows):
     layout = layout_of(rows, mask=mask, position=position)
     assert_matches(layout, inputs_for(layout, dim=8), "torch")
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@settings(max_examples=10)
+@given(rows=lattices(100))
+def test_torch_looks_distances_up_as_it_would_work_them_out(mask, rows):
+    layout = layout_of(rows, mask=mask)
+    with mock.patch.object(blocks, "LOOKUPS", 0):
+        assert_matches(layout, inputs_for(layout, dim=8), "torch")
+
+
+@pytest.mark.parametrize("position", POSITIONS)
+@pytest.mark.parametrize("mask", MASKS)
+def test_torch_in_bf16_fills_its_steps_up_to_few_shapes(mask, position, monkeypatch):
+    monkeypatch.setattr(steps, "CPU_BF16_PAIRS", 0)
+    monkeypatch.setattr(cpu, "has_bf16", lambda: True)
+    layout = layout_of(dialogue([4] * 19 + [23]), mask=mask, position=position)
+    inputs = inputs_for(layout, dtype=torch.bfloat16)
+    found, plain = (errors(layout, inputs, b, dropout_p=0.1) for b in ("torch", "reference"))
+    assert all(found[name] <= 2 * plain[name] for name in plain), (found, plain)
 
 
 @needs_triton
@@ -116,10 +138,18 @@ def test_optional_arguments(backend, absent):
     assert_matches(layout, inputs, backend, scale=-0.3)
 
 
-def test_torch_cuts_a_long_turn_and_outgrows_its_stash():
-    layout = layout_of(dialogue([400, 5]))
+@pytest.mark.parametrize("mask", MASKS)
+def test_torch_cuts_a_long_turn_and_outgrows_its_stash(mask):
+    layout = layout_of(dialogue([400, 5, 90]), mask=mask)
     assert layout.tokens > 4 * portable.STASHED_KEYS
     assert_matches(layout, inputs_for(layout, heads=1, dim=4), "torch", dropout_p=0.1)
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_torch_works_out_again_the_links_that_miss_its_stash(mask, monkeypatch):
+    monkeypatch.setattr(portable, "STASHED_KEYS", 0)
+    layout = layout_of(dialogue([4, 9, 2]), mask=mask)
+    assert_matches(layout, inputs_for(layout), "torch", dropout_p=0.1)
 
 
 @pytest.mark.parametrize("backend", [*FAST, "reference"])
@@ -164,7 +194,7 @@ def test_strided_inputs_and_an_expanded_gradient(backend):
 def test_sixteen_bits_err_at_most_twice_as_much_as_plain_pytorch(
     backend, dtype, offset, monkeypatch
 ):
-    monkeypatch.setattr(blocks, "CPU_BF16_PAIRS", 1000)  # so that both kinds of step are taken
+    monkeypatch.setattr(steps, "CPU_BF16_PAIRS", 1000)  # so that both kinds of step are taken
     layout = layout_of(dialogue([4, 70, 12, 20]))
     inputs = inputs_for(layout, heads=1, dim=64, dtype=dtype)
     inputs[2] += offset  # an offset that the values share must not reach the score gradients
