@@ -17,6 +17,7 @@ from mgt.cli.options import (
     Overwrite,
     Resume,
     SpeakerMap,
+    importing_torch,
     results_to,
     speaker_mapping,
 )
@@ -64,9 +65,10 @@ def extract(
     format = format or Format.__members__.get(suffix, Format.table)
     # Excel takes a CSV file for UTF-8 only if it has a BOM.
     with results_to(output, files, "utf-8-sig" if format == Format.csv else "utf-8") as stream:
-        from mgt.inference import page, writers
-        from mgt.inference.extractor import Extractor
-        from mgt.progress import counted
+        with importing_torch():
+            from mgt.inference import page, writers
+            from mgt.inference.extractor import Extractor
+            from mgt.progress import counted
 
         extractor = Extractor.load(model, device, beam)
         results = counted(extractor.results(dialogues, format == Format.html), "dialogues", stream)
@@ -85,8 +87,9 @@ def evaluate(
 ) -> None:
     """Score a model on labelled dialogues, by window and by dialogue."""
     dialogues = _read(data, encoding, speaker)
-    from mgt.inference.extractor import Extractor
-    from mgt.progress import counted
+    with importing_torch():
+        from mgt.inference.extractor import Extractor
+        from mgt.progress import counted
 
     fields = [field.value for field in by or ()]
     scores = Extractor.load(model, device, beam).evaluate(counted(dialogues, "dialogues"), fields)
@@ -136,9 +139,10 @@ def train(
     terms = [term for path in lexicon or () for term in read_lexicon(path, encoding)]
     names = read_aliases(aliases, encoding) if aliases else None
 
-    from mgt.inference.extractor import model_folder
-    from mgt.models.mgt import MGT
-    from mgt.training.dialogue import choose_settings, train_mgt
+    with importing_torch():
+        from mgt.inference.extractor import model_folder
+        from mgt.models.mgt import MGT
+        from mgt.training.dialogue import choose_settings, train_mgt
 
     start = MGT.load(model_folder(init)) if init else None
     settings = choose_settings(training, recipe, values, start)

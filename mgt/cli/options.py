@@ -1,5 +1,6 @@
-"""Options that several commands share."""
+"""Options and steps that several commands share."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,17 @@ def speaker_mapping(pairs: Sequence[str] | None) -> dict[str, str]:
         if "=" not in pair:
             raise InputError(f"--speaker takes NAME=ROLE, such as 护士=doctor, got {pair!r}")
     return {name: role for name, _, role in (pair.rpartition("=") for pair in pairs or ())}
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """Keep its objects from the garbage collector, whose sweeps take a fifth of a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

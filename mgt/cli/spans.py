@@ -16,6 +16,7 @@ from mgt.cli.options import (
     Out,
     Overwrite,
     Resume,
+    importing_torch,
     results_to,
 )
 from mgt.cli.tables import print_json, print_scores
@@ -79,7 +80,8 @@ def train(
     texts = [report for path in unlabelled or () for report in brat.read_texts(path, encoding)]
     valid = brat.read_codes(codes, encoding) if codes else None
 
-    from mgt.training.joint import train_joint
+    with importing_torch():
+        from mgt.training.joint import train_joint
 
     train_joint(training, held_out, out, settings, valid, texts, resume, overwrite)
 
@@ -114,9 +116,10 @@ def predict(
                 f"{output} holds .ann files: choose another folder, or add --overwrite"
             )
 
-    from mgt.inference import page, writers
-    from mgt.inference.tagger import SpanTagger
-    from mgt.progress import counted
+    with importing_torch():
+        from mgt.inference import page, writers
+        from mgt.inference.tagger import SpanTagger
+        from mgt.progress import counted
 
     reports = SpanTagger.load(model, device, precision.value).tag_reports(_texts(files, encoding))
     if output and format == Format.brat:
