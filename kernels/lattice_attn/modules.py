@@ -56,6 +56,14 @@ class SelfAttention(nn.Module):
         if padding is not None:  # NaN there would reach the projections' gradients
             rows = rows.masked_fill(padding, 0)
         projected = F.linear(rows, self.in_proj_weight, self.in_proj_bias)
+        out, weights = self.mix(projected, layout, need_weights)
+        out = self.out_proj(out)
+        return (out if padding is None else out.masked_fill(padding, 0)).view(x.shape), weights
+
+    def mix(
+        self, projected: Tensor, layout: Layout, need_weights: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """What lies between the projections: `[tokens, 3 * embed_dim]` to `[tokens, embed_dim]`."""
         q, k, v = projected.unflatten(1, (3, self.num_heads, self.head_dim)).unbind(1)
         table = content_bias = position_bias = weights = None
         if self.positions is not None:
@@ -75,8 +83,7 @@ class SelfAttention(nn.Module):
             out, weights = lattice_attention_with_weights(*arguments)
         else:
             out = lattice_attention(*arguments, backend=self.backend)
-        out = self.out_proj(out.flatten(1))
-        return (out if padding is None else out.masked_fill(padding, 0)).view(x.shape), weights
+        return out.flatten(1), weights
 
     def extra_repr(self) -> str:
         return f"embed_dim={self.embed_dim}, num_heads={self.num_heads}, dropout={self.dropout}"

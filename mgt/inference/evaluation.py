@@ -36,9 +36,9 @@ class Judge:
         for group in under_budget(
             dialogues, lambda pair: len(pair[1].ids), 4 * reader.batch_tokens
         ):
-            plans = []
-            for dialogue, encoded in group:
-                scored = [encoded.turns_of(w.start, w.stop) for w in labelled_windows(dialogue)]
+            plans, gold = [], [labelled_windows(dialogue) for dialogue, _ in group]
+            for (dialogue, encoded), windows in zip(group, gold, strict=True):
+                scored = [encoded.turns_of(window.start, window.stop) for window in windows]
                 # Gold and prediction are folded over the same windows, where gold is by window.
                 same = scored and dialogue.labels is None and reader.model.reads_windows
                 plans.append((scored, scored if same else reader.windows_of(encoded)))
@@ -46,13 +46,12 @@ class Judge:
                 (encoded, list(dict.fromkeys(scored + folded)))
                 for (_, encoded), (scored, folded) in zip(group, plans, strict=True)
             ]
-            for (dialogue, _), (scored, folded), readings in zip(
-                group, plans, reader.read(requests), strict=True
+            for (dialogue, _), windows, (scored, folded), readings in zip(
+                group, gold, plans, reader.read(requests), strict=True
             ):
                 found = {reading.turns: list(reading.labels) for reading in readings}
-                gold = [window.labels for window in labelled_windows(dialogue)]
                 yield Comparison(
-                    [(labels, found[turns]) for labels, turns in zip(gold, scored, strict=True)],
+                    [(w.labels, found[turns]) for w, turns in zip(windows, scored, strict=True)],
                     (final_labels(dialogue), fold(found[turns] for turns in folded)),
                 )
 

@@ -13,6 +13,7 @@ from mgt.inference.vote import Sighting, vote
 from mgt.models.batch import under_budget
 from mgt.models.beam import Cached, Uncached, beam_search
 from mgt.models.mgt import MGT
+from mgt.models.repeats import distinct_states
 from mgt.models.samples import Encoded, Packed, Sample, Turns
 from mgt.records import Label
 from mgt.text.lattice import CHARACTER
@@ -67,7 +68,11 @@ class Reader:
         return [Sample(dialogue, (0, dialogue.lattice.turns), windows)]
 
     def encode(self, packed: Packed) -> Tensor:
-        return self.model.encoder(packed.encoder_input(packed.ids()).to(self.device))
+        batch = packed.encoder_input(packed.ids()).to(self.device)
+        if not self._cached:
+            return self.model.encoder(batch)
+        levels = [level.to(self.device) for level in distinct_states(packed)]
+        return self.model.encoder.without_repeats(batch, levels)
 
     @torch.no_grad()
     def _read(self, packed: Packed) -> list[Reading]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lattice_attn.positions import sinusoid
 from mgt.models.encoder import AddNorm, FeedForward, Runner
-from mgt.models.hardware import Dropout, in_compute_dtype
+from mgt.models.hardware import Dropout, Linear, in_compute_dtype
 from mgt.models.pages import MemoryPages, Targets
 from mgt.settings import DialogueSettings
 
@@ -52,9 +52,9 @@ class DecoderLayer(nn.Module):
     def __init__(self, settings: DialogueSettings) -> None:
         super().__init__()
         width, self.heads = settings.width, settings.heads
-        self.own_projection, self.own_output = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
-        self.memory_output = nn.Linear(width, width)
+        self.own_projection, self.own_output = Linear(width, 3 * width), Linear(width, width)
+        self.query, self.key_value = Linear(width, width), Linear(width, 2 * width)
+        self.memory_output = Linear(width, width)
         self.own_norm, self.memory_norm = AddNorm(settings), AddNorm(settings)
         self.feed_forward = FeedForward(settings)
 
@@ -79,8 +79,8 @@ class Decoder(nn.Module):
         self.status_embedding = nn.Parameter(
             torch.randn(statuses, settings.width) / settings.width**0.5
         )
-        self.term_output = nn.Linear(settings.width, 1 + terms)
-        self.status_output = nn.Linear(settings.width, statuses)
+        self.term_output = Linear(settings.width, 1 + terms)
+        self.status_output = Linear(settings.width, statuses)
         self.dropout = Dropout(settings.dropout)
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
 

@@ -1,8 +1,9 @@
 """The lattice encoder: a post-norm Transformer on `LatticeAttention`."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 from lattice_attn import LatticeAttention, Layout
 from lattice_attn.positions import sinusoid
-from mgt.models.hardware import Dropout, in_compute_dtype
+from mgt.models.hardware import Dropout, Linear, in_compute_dtype, linear
+from mgt.models.repeats import Distinct
 from mgt.models.samples import EncoderInput
 from mgt.settings import DialogueSettings
 
@@ -42,8 +44,8 @@ class AddNorm(nn.LayerNorm):
 class FeedForward(nn.Module):
     def __init__(self, settings: DialogueSettings) -> None:
         super().__init__()
-        self.up = nn.Linear(settings.width, settings.feed_forward)
-        self.down = nn.Linear(settings.feed_forward, settings.width)
+        self.up = Linear(settings.width, settings.feed_forward)
+        self.down = Linear(settings.feed_forward, settings.width)
         self.norm = AddNorm(settings)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -63,6 +65,16 @@ class EncoderLayer(nn.Module):
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         return self.feed_forward(self.norm(x, self.attention(x, layout)))
 
+    def without_repeats(
+        self, x: Tensor, layout: Layout, given: Distinct, wanted: Distinct
+    ) -> Tensor:
+        """The same from distinct states to distinct states. Only the attention sees every token."""
+        attention, out_proj = self.attention, self.attention.out_proj
+        projected = linear(x, attention.in_proj_weight, attention.in_proj_bias)
+        mixed, _ = attention.mix(projected.index_select(0, given.state), layout)
+        update = linear(mixed.index_select(0, wanted.tokens), out_proj.weight, out_proj.bias)
+        return self.feed_forward(self.norm(x.index_select(0, given.state[wanted.tokens]), update))
+
 
 class Encoder(nn.Module):
     def __init__(self, settings: DialogueSettings, vocabulary_size: int) -> None:
@@ -75,13 +87,27 @@ class Encoder(nn.Module):
 
     def forward(self, batch: EncoderInput) -> Tensor:
         """`[tokens, width]`."""
-        settings = self.settings
-        x = self.embedding(batch.ids) * settings.width**0.5
-        if settings.position == "absolute":
-            x = x + sinusoid(batch.places, settings.width)
-        x = self.dropout(in_compute_dtype(x))
-        run = layer_runner(settings, len(x))
-        for layer in self.layers:
-            layout = (layer is self.layers[-1] and batch.last_layout) or batch.layout
+        x = self._embedded(batch.ids, batch.places)
+        run = layer_runner(self.settings, len(x))
+        for layer, layout in zip(self.layers, self._layouts(batch), strict=True):
             x = run(layer, x, layout)
         return x
+
+    def without_repeats(self, batch: EncoderInput, levels: Sequence[Distinct]) -> Tensor:
+        """The same outside training, with each state that windows share worked out once."""
+        x = self._embedded(batch.ids[levels[0].tokens], batch.places[levels[0].tokens])
+        for layer, layout, (given, wanted) in zip(
+            self.layers, self._layouts(batch), pairwise(levels), strict=True
+        ):
+            assert isinstance(layer, EncoderLayer)
+            x = layer.without_repeats(x, layout, given, wanted)
+        return x.index_select(0, levels[-1].state)
+
+    def _embedded(self, ids: Tensor, places: Tensor) -> Tensor:
+        x = self.embedding(ids) * self.settings.width**0.5
+        if self.settings.position == "absolute":
+            x = x + sinusoid(places, self.settings.width)
+        return self.dropout(in_compute_dtype(x))
+
+    def _layouts(self, batch: EncoderInput) -> list[Layout]:
+        return [*[batch.layout] * (len(self.layers) - 1), batch.last_layout or batch.layout]

@@ -1,10 +1,15 @@
 """Choices that depend on the machine."""
 
+from functools import cache
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lattice_attn import cpu
 from mgt.errors import InputError
+
+ONEDNN_ROWS = 32  # it compiles for each shape, so it takes rows in multiples of this
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -32,6 +37,31 @@ def in_compute_dtype(x: Tensor) -> Tensor:
     """`x` as autocast's matrix products take it, which spares a cast at every residual sum."""
     device = x.device.type
     return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`, through oneDNN for fp32 inference where MKL, torch's choice, is half as fast."""
+    plain = torch.is_grad_enabled() or not x.is_cpu or torch.is_autocast_enabled("cpu")
+    rows = x.shape[:-1].numel()
+    if plain or x.dtype != torch.float32 or rows < ONEDNN_ROWS or not _mkl_ignores_avx512():
+        return F.linear(x, weight, bias)
+    x_rows = x.reshape(rows, -1)
+    if rows < ONEDNN_ROWS**2:
+        x_rows = F.pad(x_rows, (0, 0, 0, -rows % ONEDNN_ROWS))
+    out = torch.ops.mkldnn._linear_pointwise(x_rows, weight, bias, "none", [], "")
+    return out[:rows].view(*x.shape[:-1], -1)
+
+
+@cache
+def _mkl_ignores_avx512() -> bool:
+    facts = torch.cpu.get_capabilities()
+    on_amd = "AMD" in facts.get("cpu_name", "")
+    return on_amd and bool(facts.get("avx512_f")) and torch.backends.mkldnn.is_available()
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 class Dropout(nn.Dropout):

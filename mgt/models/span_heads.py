@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mgt.models.batch import Movable
+from mgt.models.hardware import Linear
 
 UNLABELLED = -100
 CANDIDATE_FLOOR = 0.03  # a less likely start or end is never paired
@@ -70,7 +71,7 @@ class SpanHeads(nn.Module):
     ) -> None:
         super().__init__()
         self.classes, self.longest, self.per_token = list(classes), longest, per_token
-        self.edge_hidden = nn.Linear(hidden, width)
+        self.edge_hidden = Linear(hidden, width)
         self.edge = nn.Linear(width, 2)
         self.pair_start, self.pair_end = nn.Linear(hidden, width), nn.Linear(hidden, width)
         self.pair_length = nn.Embedding(longest, width)

@@ -8,11 +8,13 @@ import pytest
 import torch
 
 from mgt import Extractor, InputError, Message, Segmenter, build_lattice
+from mgt.corpora.windows import sliding
 from mgt.inference.reading import Reader
-from mgt.models import folder
+from mgt.models import folder, hardware
 from mgt.models.hardware import Dropout
 from mgt.models.mgt import MGT
 from mgt.models.pages import Targets
+from mgt.models.repeats import distinct_states
 from mgt.models.samples import Packed, Sample
 from mgt.records import Label
 from mgt.settings import DialogueSettings
@@ -20,6 +22,7 @@ from mgt.text.labels import LabelSet
 from mgt.text.lattice import CHARACTER, WORD
 from mgt.text.vocabulary import MASKED_WORD, Vocabulary
 from mgt.training.masked_lattice import MaskedExamples
+from tests.attention.cases import MASKS
 from tests.dialogue.corpus import TINY
 
 TEXTS = ["孩子发热两天了", "咳嗽吗", "", "有没有呕吐和腹泻" * 9, "没有", "多喝水", "好"]
@@ -60,6 +63,46 @@ def test_cached_search_equals_uncached_and_ignores_the_batch(context, beam):
     for other in (read(model, windows, beam=beam, cached=False), alone):
         assert list(map(list, other)) == list(map(list, together))
         assert other == [pytest.approx(labels, abs=1e-4) for labels in together]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        *({"mask": mask, "full_last_layer": False} for mask in MASKS),
+        {"position": "fourpos"},
+        {"position": "absolute"},
+        {"tokens": "words"},
+        {"context": "dialogue"},
+    ],
+    ids=str,
+)
+@torch.no_grad()
+def test_sharing_states_between_windows_changes_none(settings):
+    model = random_model(encoder_layers=4, **settings)
+    windows = [(first, stop) for first in range(7) for stop in range(first + 1, 8)]
+    reader = Reader(model)
+    dialogues = model.prepare(MESSAGES), model.prepare(MESSAGES[::-1])
+    packed = Packed([s for d in dialogues for s in reader.samples(d, windows)], model.settings)
+    torch.testing.assert_close(reader.encode(packed), Reader(model, cached=False).encode(packed))
+
+
+def test_sliding_windows_share_their_first_layers():
+    model = random_model(encoder_layers=3)
+    encoded = model.prepare(MESSAGES[:2] * 20)
+    packed = Packed(Reader(model).samples(encoded, sliding(40)), model.settings)
+    copies = [len(level.tokens) / len(encoded.ids) for level in distinct_states(packed)[1:]]
+    assert copies == pytest.approx([1.2, 2.9, 4.5], abs=0.1)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("shape", [(3,), (32,), (7, 5), (1025,)])
+@pytest.mark.parametrize("bias", [True, False])
+@torch.no_grad()
+def test_linear_through_onednn_is_torchs(shape, bias, monkeypatch):
+    monkeypatch.setattr(hardware, "_mkl_ignores_avx512", lambda: True)
+    layer, x = hardware.Linear(20, 9, bias), torch.randn(*shape, 40)[..., ::2]
+    torch.testing.assert_close(layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias))
 
 
 @torch.no_grad()
