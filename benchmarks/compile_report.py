@@ -33,7 +33,8 @@ def compiling_for(capability: int) -> Iterator[dict[str, list[Any]]]:
     compiled: dict[str, list[Any]] = {}
 
     def compile_only(kernel: Any, units: int, shape: Any, *arguments: Any) -> None:
-        variant = kernel.warmup(*arguments, shape, grid=(1,), **launch.options(kernel, shape))
+        options = launch.options(kernel, shape, capability // 10)
+        variant = kernel.warmup(*arguments, shape, grid=(1,), **options)
         variants = compiled.setdefault(f"{kernel.module.split('.')[-1]}.{kernel.__name__}", [])
         if variant not in variants:
             variants.append(variant)

@@ -19,6 +19,7 @@ from lattice_attn.layout import TILE
 # By bytes per element, the widest chunk of a head that fits 101,376 bytes of shared memory.
 # The second is the query kernel's, which holds more operands.
 WIDEST = {2: (128, 64), 4: (32, 32)}
+ROOMY_GENERATIONS = (9, 10)  # with 228 KiB of shared memory
 MOST_COPIES = 8
 COPIED_ELEMENTS = 1 << 22  # a larger table gets fewer copies of its gradient
 FIXED_POINT_RANGE = 2.0**61
@@ -69,21 +70,26 @@ def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
     return Gradients(gradients.q, gradients.k, gradients.v, *d_parameters)
 
 
-def run(kernel: Any, units: int, shape: operands.Shape, *arguments: Any) -> None:
+def run(kernel: Any, units: int, shape: operands.Shape, X: operands.Operands, *rest: Any) -> None:
     """Launch a program for each head and chunk of each tile or group of links."""
     if units:
         kernel[(units * shape.heads.value * shape.chunks.value,)](
-            *arguments, shape, **options(kernel, shape)
+            X, *rest, shape, **options(kernel, shape, _generation(X.q.device))
         )
 
 
-def options(kernel: Any, shape: operands.Shape) -> dict[str, int]:
+def options(kernel: Any, shape: operands.Shape, generation: int) -> dict[str, int]:
     if shape.width.value > 64 or shape.precision.value == "ieee":
         return {"num_stages": 1, "num_warps": 8}
-    # With this cap three forward programs share a multiprocessor. The others spill too much.
-    return {"num_stages": 1, "num_warps": 4} | (
-        {"maxnreg": 168} if kernel is forward_kernel else {}
-    )
+    # With this cap three forward programs share a multiprocessor, if its shared memory holds three.
+    # The other kernels would spill too much.
+    capped = kernel is forward_kernel and generation in ROOMY_GENERATIONS
+    return {"num_stages": 1, "num_warps": 4} | ({"maxnreg": 168} if capped else {})
+
+
+@cache
+def _generation(device: torch.device) -> int:
+    return torch.cuda.get_device_capability(device)[0] if device.type == "cuda" else 0
 
 
 def _operands(call: Call, saved: Saved) -> operands.Operands:
