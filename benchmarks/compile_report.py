@@ -24,7 +24,7 @@ from triton.backends.compiler import GPUTarget
 from benchmarks import workloads
 from lattice_attn import Layout, dropout
 from lattice_attn.call import Call
-from lattice_attn.fused import launch
+from lattice_attn.fused import launcher, passes
 
 
 @contextmanager
@@ -32,9 +32,9 @@ def compiling_for(capability: int) -> Iterator[dict[str, list[Any]]]:
     """While this is open a launch only compiles. It yields each kernel's variants by name."""
     compiled: dict[str, list[Any]] = {}
 
-    def compile_only(kernel: Any, units: int, shape: Any, *arguments: Any) -> None:
-        options = launch.options(kernel, shape, capability // 10)
-        variant = kernel.warmup(*arguments, shape, grid=(1,), **options)
+    def compile_only(self: Any, kernel: Any, units: int, shape: Any, *rest: Any) -> None:
+        options = launcher.options(kernel, shape, capability // 10)
+        variant = kernel.warmup(*self._leading, *rest, shape, grid=(1,), **options)
         variants = compiled.setdefault(f"{kernel.module.split('.')[-1]}.{kernel.__name__}", [])
         if variant not in variants:
             variants.append(variant)
@@ -44,7 +44,7 @@ def compiling_for(capability: int) -> Iterator[dict[str, list[Any]]]:
     driver.get_current_device.return_value = capability  # Triton keeps a cache for each device
     with (
         mock.patch.object(triton.runtime.driver, "_active", driver),
-        mock.patch.object(launch, "run", compile_only),
+        mock.patch.object(launcher.Launcher, "run", compile_only),
     ):
         yield compiled
 
@@ -72,7 +72,7 @@ def forward_and_backward(
         dim**-0.5,
         True,
     )
-    launch.backward(call, launch.forward(call), rows)
+    passes.backward(call, passes.forward(call), rows)
 
 
 def resources(kernel: Any) -> dict[str, int]:

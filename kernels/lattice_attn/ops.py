@@ -35,9 +35,9 @@ def attend(call: Call, backend: str) -> Tensor:
 def _module_of(backend: str) -> ModuleType:
     if backend == "torch":
         return portable
-    from lattice_attn.fused import launch  # Triton may be absent, and is slow to import
+    from lattice_attn.fused import passes  # Triton may be absent, and is slow to import
 
-    return launch
+    return passes
 
 
 def _unpack(arguments: Sequence[Any]) -> tuple[ModuleType, Call]:

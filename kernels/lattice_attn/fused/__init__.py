@@ -1,1 +1,1 @@
-"""The Triton backend. `launch` is its entry point; the other files hold kernels."""
+"""The Triton backend. `passes` is its entry point, and `launcher` starts the kernels."""

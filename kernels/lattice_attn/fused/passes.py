@@ -1,4 +1,4 @@
-"""Allocates the outputs and launches the kernels. Nothing here waits for the GPU or autotunes."""
+"""Allocates the outputs and orders the kernels. Nothing here waits for the GPU or autotunes."""
 
 from contextlib import nullcontext
 from functools import cache
@@ -14,12 +14,12 @@ from lattice_attn.call import Call, Gradients, Saved
 from lattice_attn.fused import links, operands
 from lattice_attn.fused.backward import key_kernel, query_kernel, single_kernel
 from lattice_attn.fused.forward import forward_kernel
+from lattice_attn.fused.launcher import Launcher
 from lattice_attn.layout import TILE
 
 # By bytes per element, the widest chunk of a head that fits 101,376 bytes of shared memory.
 # The second is the query kernel's, which holds more operands.
 WIDEST = {2: (128, 64), 4: (32, 32)}
-ROOMY_GENERATIONS = (9, 10)  # with 228 KiB of shared memory
 MOST_COPIES = 8
 COPIED_ELEMENTS = 1 << 22  # a larger table gets fewer copies of its gradient
 FIXED_POINT_RANGE = 2.0**61
@@ -36,28 +36,28 @@ def allocate(call: Call) -> Saved:
 
 
 def forward(call: Call) -> Saved:
-    saved = allocate(call)
-    inputs, sizes, (tiled, _, linked) = _operands(call, saved), _sizes(call), _shapes(call)
+    saved, sizes, (tiled, _, linked) = allocate(call), _sizes(call), _shapes(call)
     queries, step, programs = _links(call, call.plan.query_links, "adjacent")
+    run = Launcher((_operands(call, saved),), queries[0], call.mask).run
     with _on_device_of(call.q):
-        run(forward_kernel, len(call.plan.tiles), tiled, inputs, *sizes)
-        run(links.forward_kernel, programs, linked, inputs, *queries, *sizes, step)
+        run(forward_kernel, call.plan.tiles.shape[0], tiled, *sizes)
+        run(links.forward_kernel, programs, linked, *queries, *sizes, step)
     return saved
 
 
 def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
     gradients = _gradient_buffers(call, d_out)
-    both, sums = (_operands(call, saved), gradients), gradients.parameters
-    sizes, (tiled, narrow, linked) = _sizes(call), _shapes(call)
+    sums, sizes, (tiled, narrow, linked) = gradients.parameters, _sizes(call), _shapes(call)
     queries, step, programs = _links(call, call.plan.query_links, "adjacent")
     keys, key_step, key_programs = _links(call, call.plan.key_links, "interlace")
+    run = Launcher((_operands(call, saved), gradients), queries[0], keys[0], call.mask).run
     with _on_device_of(call.q):
-        run(links.share_kernel, programs, linked, *both, *queries, *sizes, step)
+        run(links.share_kernel, programs, linked, *queries, *sizes, step)
         sizes += sums.shape[:2]
-        run(query_kernel, call.split, narrow, *both, *sizes)
-        run(key_kernel, call.split, tiled, *both, *sizes)
-        run(single_kernel, len(call.plan.tiles) - call.split, tiled, *both, *sizes)
-        arguments = *both, *queries, *keys, *sizes, step, key_step
+        run(query_kernel, call.split, narrow, *sizes)
+        run(key_kernel, call.split, tiled, *sizes)
+        run(single_kernel, call.plan.tiles.shape[0] - call.split, tiled, *sizes)
+        arguments = *queries, *keys, *sizes, step, key_step
         run(links.backward_kernel, programs + key_programs, linked, *arguments)
     total = sums.sum(0) if len(sums) > 1 else sums[0]
     if gradients.fixed_scale is not None:
@@ -68,28 +68,6 @@ def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
         for x, rows in zip(parameters, (total[2:], total[0], total[1]), strict=True)
     )
     return Gradients(gradients.q, gradients.k, gradients.v, *d_parameters)
-
-
-def run(kernel: Any, units: int, shape: operands.Shape, X: operands.Operands, *rest: Any) -> None:
-    """Launch a program for each head and chunk of each tile or group of links."""
-    if units:
-        kernel[(units * shape.heads.value * shape.chunks.value,)](
-            X, *rest, shape, **options(kernel, shape, _generation(X.q.device))
-        )
-
-
-def options(kernel: Any, shape: operands.Shape, generation: int) -> dict[str, int]:
-    if shape.width.value > 64 or shape.precision.value == "ieee":
-        return {"num_stages": 1, "num_warps": 8}
-    # With this cap three forward programs share a multiprocessor, if its shared memory holds three.
-    # The other kernels would spill too much.
-    capped = kernel is forward_kernel and generation in ROOMY_GENERATIONS
-    return {"num_stages": 1, "num_warps": 4} | ({"maxnreg": 168} if capped else {})
-
-
-@cache
-def _generation(device: torch.device) -> int:
-    return torch.cuda.get_device_capability(device)[0] if device.type == "cuda" else 0
 
 
 def _operands(call: Call, saved: Saved) -> operands.Operands:
@@ -157,7 +135,8 @@ def _links(
 ) -> tuple[tuple[Tensor, int], int, int]:
     """The records with their count, the partners that one step takes, and the programs needed."""
     step = 16 if call.mask == mask_with_long_lists else 2
-    return (records, len(records)), step, -(-len(records) * step // links.PAIRS.value)
+    count = records.shape[0]
+    return (records, count), step, -(-count * step // links.PAIRS.value)
 
 
 def _gradient_buffers(call: Call, d_out: Tensor) -> operands.Gradients:
