@@ -21,7 +21,8 @@ LINKS = -1  # the spare lane
 def allocate(call: Call) -> Saved:
     """The output, the log-sum-exp of each row's links, and the stash."""
     q, (tokens, heads, _) = call.q, call.q.shape
-    stash = q.new_empty(tokens * heads * STASHED_KEYS * call.for_backward, dtype=call.exact_dtype)
+    size = tokens * heads * STASHED_KEYS if call.for_backward else 0
+    stash = q.new_empty(size, dtype=call.exact_dtype)
     return Saved(q.new_empty(q.shape), stash.new_empty(tokens, heads), stash)
 
 

@@ -31,7 +31,7 @@ def allocate(call: Call) -> Saved:
     Without the last, an offset that the values share would bias a row's score gradients.
     """
     q = call.q
-    residual = q.new_empty(call.split * TILE * _keeps_residual(call), *q.shape[1:])
+    residual = q.new_empty(call.split * TILE if _keeps_residual(call) else 0, *q.shape[1:])
     return Saved(q.new_empty(q.shape), q.new_empty(q.shape[:2], dtype=torch.float32), residual)
 
 
