@@ -1,14 +1,11 @@
 """`pytest benchmarks` measures, then prints one table for each file."""
 
-import time
-
 import pytest
 import torch
 
 from benchmarks import results
-from benchmarks.measuring import finished, hardware, peak_bytes
+from benchmarks.measuring import hardware, median_seconds, peak_bytes
 
-SECONDS_EACH = 1.0
 ROWS = pytest.StashKey[list]()
 
 
@@ -16,12 +13,12 @@ def pytest_addoption(parser):
     parser.addoption("--corpus", help="dialogues to take the turns from, in any supported format")
     parser.addoption("--span-model", help="a folder from `mgt spans train`")
     parser.addoption("--reports", help="reports for that model to read")
+    parser.addoption("--without", action="append", default=[], help="a peer to leave out")
     parser.addoption("--record", action="store_true", help="store the rows in benchmarks/results")
 
 
 def pytest_configure(config):
     config.stash[ROWS] = []
-    config.option.benchmark_quiet = True  # the table below takes the place of the plugin's own
 
 
 @pytest.fixture
@@ -30,30 +27,36 @@ def corpus(request):
 
 
 @pytest.fixture
-def measure(benchmark, request):
-    """Time `work`, whose one call does `units` of what the workload's name counts."""
+def wanted(request):
+    """Those of some contenders' names that `--without` leaves."""
+    return lambda names: [n for n in names if n not in request.config.getoption("--without")]
 
-    def run(workload, contender, work, units=1, memory=True, rival=True, warm=True, **facts):
-        work, seconds = finished(work), float("inf")
-        for _ in range(2 * warm):  # the first call may compile, so the second sets the pace
-            if seconds == float("inf") or seconds < 10 * SECONDS_EACH or "compiled" in contender:
-                began = time.perf_counter()
-                work()
-                seconds = time.perf_counter() - began
-        rounds = min(max(int(SECONDS_EACH / seconds), 3 if seconds < 3 else 1), 200)
-        benchmark.pedantic(work, rounds=rounds)
-        row = {
-            "suite": request.module.__name__.rpartition("test_")[2],
-            "workload": workload,
-            "contender": contender,
-            "rival": rival,
-            "ms": round(1000 * benchmark.stats.stats.median / units, 3),
-            "mib": round(peak_bytes(work) / 2**20, 1) if memory else None,
-            "torch": torch.__version__,
-            **facts,
-        }
-        benchmark.extra_info.update(row)
-        request.config.stash[ROWS].append(row)
+
+@pytest.fixture
+def span_inputs(request):
+    given = [request.config.getoption(name) for name in ("--span-model", "--reports")]
+    if not all(given):
+        pytest.skip("needs --span-model and --reports")
+    return given
+
+
+@pytest.fixture
+def measure(request):
+    """Time each contender's work, of which one call does `units` of what the workload counts."""
+
+    def run(workload, works, units=1, memory=True, not_peers=(), once=False, **facts):
+        for contender, seconds in median_seconds(works, once).items():
+            count = units[contender] if isinstance(units, dict) else units
+            row = {
+                "suite": request.module.__name__.rpartition("test_")[2],
+                "workload": workload,
+                "contender": contender,
+                "rival": contender not in not_peers,
+                "ms": round(1000 * seconds / count, 3),
+                "mib": round(peak_bytes(works[contender]) / 2**20, 1) if memory else None,
+                "torch": torch.__version__,
+            }
+            request.config.stash[ROWS].append(row | facts)
 
     return run
 

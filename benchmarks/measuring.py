@@ -1,15 +1,19 @@
-"""The device under test, and peak memory on it."""
+"""The device under test, and time and peak memory on it."""
 
 import platform
 import re
 from itertools import accumulate
 from pathlib import Path
+from statistics import median
+from time import perf_counter
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
+TURNS, TURN_SECONDS = 8, 0.05 if ON_GPU else 0.2
+MOST_SECONDS = 5  # after which slow work stops, once it has run three times
 
 
 def hardware():
@@ -20,15 +24,29 @@ def hardware():
     return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} cores"
 
 
-def finished(work):
-    """`work`, returning only when the device is done. Host time therefore counts."""
+def median_seconds(works, once=False):
+    """For each of `works`, the median time of a call. They take turns, so drift hits all alike."""
+    if once:
+        return {name: _seconds(work) for name, work in works.items()}
+    for work in works.values():
+        work()  # it may compile
+    times = {name: [] for name in works}
+    for _ in range(TURNS):
+        for name, own in times.items():
+            stop = sum(own) + TURN_SECONDS
+            while sum(own) < stop and (len(own) < 3 or sum(own) < MOST_SECONDS):
+                own.append(_seconds(works[name]))
+    return {name: median(own) for name, own in times.items()}
 
-    def run():
-        work()
-        if ON_GPU:
-            torch.cuda.synchronize()
 
-    return run
+def _seconds(work):
+    """Until the device is done, so host time counts."""
+    wait = torch.cuda.synchronize if ON_GPU else lambda: None
+    wait()
+    began = perf_counter()
+    work()
+    wait()
+    return perf_counter() - began
 
 
 def peak_bytes(work):

@@ -42,6 +42,7 @@ def bucketed(spans, layout, dropout_p, compiled=False):
     """Turns padded in buckets by length, position scores gathered, links merged by log-sum-exp."""
     on_device = partial(torch.as_tensor, device=layout.device)
     head, tail = on_device(spans.head), on_device(spans.tail)
+    measure, width = _distances(head, tail, layout)
     bounds = _segment_bounds(spans, layout.mask)
     lengths = np.diff(bounds)
     bucket_of = np.searchsorted(BUCKET_EDGES[layout.device.type], lengths)
@@ -50,17 +51,18 @@ def bucketed(spans, layout, dropout_p, compiled=False):
         slots = on_device(np.arange(-(-lengths[chosen].max() // 8) * 8))
         live = slots < on_device(lengths[chosen])[:, None]
         rows = on_device(bounds[:-1][chosen])[:, None] + slots * live
-        h, t = head[rows], tail[rows]
-        distance = absmin(h[:, :, None], t[:, :, None], h[:, None], t[:, None])
+        distance = measure(rows[:, :, None], rows[:, None])
         reach = int(distance.abs().max())
-        buckets.append((rows, live, distance + reach, reach))
+        column = distance + reach + width[rows][:, None] * (2 * reach + 1)
+        buckets.append((rows, live, column, reach, _by_width(width[rows].flatten(), layout)))
     padded, kept = (torch.cat([bucket[i].flatten() for bucket in buckets]) for i in (0, 1))
     kept = kept.nonzero()[:, 0]
     restore = kept[padded[kept].argsort()]
 
     i, j = map(on_device, _links(spans, bounds, layout.mask))
     linked, owner = i.unique(return_inverse=True)
-    link_rows = layout.radius + absmin(head[i], tail[i], head[j], tail[j])
+    part = width[i] * len(layout.widths) + width[j]
+    link_rows = part * (2 * layout.radius + 1) + layout.radius + measure(i, j)
     # Only a turn's first token, its role, needs its log-sum-exp, unless all tokens have links.
     lse_rows = slice(None if layout.mask == "interlace" else 1)
     lse_tokens = torch.cat([rows[:, lse_rows].flatten() for rows, *_ in buckets])
@@ -73,26 +75,53 @@ def bucketed(spans, layout, dropout_p, compiled=False):
         sizes = [bucket[0].numel() for bucket in buckets]
         parts = zip(*(x.index_select(0, padded).split(sizes) for x in (q, k, v)), strict=True)
         outs, lses = [], []
-        for qkv, (rows, live, column, reach) in zip(parts, buckets, strict=True):
-            window = table[layout.radius - reach : layout.radius + reach + 1]
+        for qkv, (rows, live, column, reach, groups) in zip(parts, buckets, strict=True):
+            window = table[..., layout.radius - reach : layout.radius + reach + 1, :, :]
             qkv = (x.unflatten(0, rows.shape) for x in qkv)
-            out, lse = block(*qkv, window, *biases, column, live, lse_rows, dropout_p)
+            out, lse = block(*qkv, window, groups, *biases, column, live, lse_rows, dropout_p)
             outs.append(out)
             lses.append(lse)
         out = torch.cat(outs).index_select(0, restore)
         if not len(linked):
             return out
         own = out.index_select(0, linked), torch.cat(lses).index_select(0, lse_place[linked])
-        operands = (x.index_select(0, at) for x, at in ((q, i), (k, j), (v, j), (table, link_rows)))
+        sources = (q, i), (k, j), (v, j), (table.flatten(0, -3), link_rows)
+        operands = (x.index_select(0, at) for x, at in sources)
         return out.index_copy_(0, linked, merge(*operands, *biases, *own, owner, dropout_p))
 
     return attend
 
 
-def _block(q, k, v, window, content_bias, position_bias, column, live, lse_rows, dropout_p):
+def _distances(head, tail, layout):
+    """A function of two tokens, and each token's FourPos width class."""
+    if layout.position == "absmin":
+        return lambda i, j: absmin(head[i], tail[i], head[j], tail[j]), head * 0
+    return lambda i, j: head[i] - head[j], torch.searchsorted(layout.widths, tail - head + 1)
+
+
+def _by_width(width, layout):
+    """For FourPos: the queries sorted by width, the way back, and how many each width has."""
+    if layout.position == "absmin":
+        return None
+    order = width.argsort(stable=True)
+    return order, order.argsort(), width.bincount(minlength=len(layout.widths)).tolist()
+
+
+def _by_distance(q, window, groups):
+    """`[heads, queries, rows]`. Under FourPos the queries come out sorted by width."""
+    if groups is None:
+        return torch.einsum("nhd,phd->hnp", q, window)
+    parts = zip(q.index_select(0, groups[0]).split(groups[2]), window.flatten(1, 2), strict=True)
+    return torch.cat([_by_distance(some, rows, None) for some, rows in parts if len(some)], 1)
+
+
+def _block(q, k, v, window, groups, content_bias, position_bias, column, live, lse_rows, dropout_p):
     scale = q.shape[-1] ** -0.5
-    by_distance = torch.einsum("bihd,phd->bhip", q + position_bias, window * scale)
-    scores = by_distance.gather(3, column[:, None].expand(-1, q.shape[2], -1, -1))
+    by_distance = _by_distance((q + position_bias).flatten(0, 1), window * scale, groups)
+    column = column.flatten(0, 1) if groups is None else column.flatten(0, 1)[groups[0]]
+    scores = by_distance.gather(2, column.expand(q.shape[2], -1, -1))
+    scores = scores if groups is None else scores.index_select(1, groups[1])
+    scores = scores.unflatten(1, q.shape[:2]).transpose(0, 1)
     scores = scores + ((q + content_bias) * scale).transpose(1, 2) @ k.permute(0, 2, 3, 1)
     scores = scores + torch.where(live[:, None, None], 0.0, -torch.inf).to(q.dtype)
     out = F.dropout(scores.softmax(-1), dropout_p) @ v.transpose(1, 2)
@@ -132,12 +161,17 @@ def flex(spans, layout, dropout_p):
     build = _compiled(create_block_mask) if head.is_cuda else create_block_mask
     mask = build(sees, None, None, tokens, tokens, layout.device)
 
+    measure, width = _distances(head, tail, layout)
+    groups, centre = _by_width(width, layout), radius + width * (2 * radius + 1)
+
     def attend(q, k, v, table, content_bias, position_bias):
-        by_distance = torch.einsum("nhd,phd->hnp", q + position_bias, table * q.shape[-1] ** -0.5)
+        by_distance = _by_distance(q + position_bias, table * q.shape[-1] ** -0.5, groups)
 
         def add_position(score, batch, h, i, j):
-            distance = absmin(head[i], tail[i], head[j], tail[j]).clamp(-radius, radius)
-            return score + by_distance[h, i, distance + radius]
+            distance = measure(i, j).clamp(-radius, radius)
+            if groups is None:
+                return score + by_distance[h, i, radius + distance]
+            return score + by_distance[h, groups[1][i], centre[j] + distance]
 
         q, k, v = (x.transpose(0, 1)[None] for x in (q + content_bias, k, v))
         options = FLEX_TILES if q.is_cuda else None

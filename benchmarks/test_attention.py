@@ -23,6 +23,7 @@ class Case:
     mask: str = "hierarchical"
     sample_tokens: int = 0
     long_turn: int = 0
+    flat: bool = False
     position: str = "absmin"
     dim: int = 64
     dtype: torch.dtype = USUAL_DTYPE
@@ -31,6 +32,8 @@ class Case:
     backward: bool = True
 
     def spans(self, corpus):
+        if self.flat:
+            return workloads.flat(self.tokens // 320, 200)
         if self.sample_tokens:
             return workloads.fixed_samples(self.tokens, self.sample_tokens, corpus)
         if self.long_turn:
@@ -38,100 +41,86 @@ class Case:
         return workloads.dialogues(self.tokens, corpus)
 
 
-OTHER_DTYPES = {torch.bfloat16, torch.float32, *[torch.float16] * ON_GPU} - {USUAL_DTYPE}
+OTHER_DTYPES = {torch.bfloat16, torch.float32, torch.float16} - {USUAL_DTYPE}
 CASES = {
     "large": Case(LARGE),
     "medium": Case(8192),
     "forward": Case(backward=False),
     "small": Case(512),
+    "one_sentence": Case(48, mask="full", sample_tokens=48),
     "full512": Case(mask="full", sample_tokens=512),
     "full4096": Case(65_536 if ON_GPU else 8192, mask="full", sample_tokens=4096),
     "adjacent": Case(mask="adjacent"),
     "interlace": Case(mask="interlace"),
     "long_turn": Case(long_turn=1500),
-    "fourpos": Case(1024, position="fourpos"),
+    "overlapping": Case(mask="full", flat=True),
+    "fourpos": Case(position="fourpos"),
+    "fourpos_overlapping": Case(MEDIUM // 4, mask="full", flat=True, position="fourpos"),
     "dropout": Case(dropout_p=0.1),
-    **({"deterministic": Case(deterministic=True)} if ON_GPU else {}),
+    "deterministic": Case(deterministic=True),
     **{f"dim{dim}": Case(dim=dim) for dim in (20, 32, 128)},
     **{
         str(dtype).removeprefix("torch."): Case(dtype=dtype)
         for dtype in sorted(OTHER_DTYPES, key=str)
     },
 }
-CONTENDERS = {
-    "ours": peers.ours,
+PEERS = {
     "bucketed": peers.bucketed,
     "compiled": partial(peers.bucketed, compiled=True),
     "flex": peers.flex,
     "nxnxd": peers.published,
     "flash": peers.flash_without_positions,
-    "floor": None,
 }
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
 @pytest.mark.parametrize("name", CASES)
-def test_attention(name, contender, corpus, measure):
+def test_attention(name, corpus, wanted, measure):
     case = CASES[name]
     spans = case.spans(corpus)
-    if reason := _cannot_run(contender, case, spans):
-        pytest.skip(reason)
     layout = spans.layout(case.mask, case.position).to(DEVICE)
-    row = (case.tokens, 4, case.dim)
-    table = [len(layout.widths)] * 2 * (case.position == "fourpos") + [
-        2 * layout.radius + 1,
-        *row[1:],
-    ]
+    row = (layout.tokens, 4, case.dim)
+    widths = [len(layout.widths)] * 2 if case.position == "fourpos" else []
+    table = [*widths, 2 * layout.radius + 1, *row[1:]]
     torch.manual_seed(0)
     *inputs, d_out = (
         torch.randn(shape, device=DEVICE, dtype=case.dtype).requires_grad_(case.backward)
         for shape in (row, row, row, table, row[1:], row[1:], row)
     )
-    source = "/".join(Path(corpus).parts[-2:]) if corpus else "generated"
-    workload = f"{name}: {case.tokens:,} tokens, {source}"
-    if contender == "floor":  # reading and writing 4 tensors forward, and 8 backward
-        origin, target = torch.randn(
-            2, 6 if case.backward else 2, *row, device=DEVICE, dtype=case.dtype
-        )
-        measure(workload, contender, lambda: target.copy_(origin), memory=False, rival=False)
-        return
 
     def results(attend):
         out = attend(*inputs)
-        gradients = (
-            torch.autograd.grad(out, inputs, d_out, allow_unused=True) if case.backward else ()
-        )
-        return [out.detach(), *gradients]
+        if not case.backward:
+            return [out]
+        return [out.detach(), *torch.autograd.grad(out, inputs, d_out, allow_unused=True)]
 
-    build = CONTENDERS[contender]
-    if contender not in ("ours", "flash"):
-        expected = results(peers.ours(spans, layout, 0.0))
-        tolerance = 1e-4 if case.dtype == torch.float32 else 5e-2
-        for found, true in zip(results(build(spans, layout, 0.0)), expected, strict=True):
-            assert (found - true).float().norm() <= tolerance * true.float().norm()
-    attend = build(spans, layout, case.dropout_p)
+    works = {"ours": partial(results, peers.ours(spans, layout, case.dropout_p))}
+    expected = results(peers.ours(spans, layout, 0.0))
+    tolerance = 1e-4 if case.dtype == torch.float32 else 5e-2
+    for peer in wanted(peer for peer in PEERS if _can_run(peer, case, spans)):
+        if peer != "flash":
+            for found, true in zip(results(PEERS[peer](spans, layout, 0.0)), expected, strict=True):
+                assert (found - true).float().norm() <= tolerance * true.float().norm(), peer
+        works[peer] = partial(results, PEERS[peer](spans, layout, case.dropout_p))
+    # Attention reads or writes 4 tensors forward, and 8 backward.
+    origin, target = d_out.new_zeros(2, 6 if case.backward else 2, *row)
+    works["floor"] = partial(target.copy_, origin)
+    source = "/".join(Path(corpus).parts[-2:]) if corpus and not case.flat else "generated"
     torch.use_deterministic_algorithms(case.deterministic)
     try:
-        measure(workload, contender, lambda: results(attend), rival=contender != "flash")
+        measure(f"{name}: {layout.tokens:,} tokens, {source}", works, not_peers=["flash", "floor"])
     finally:
         torch.use_deterministic_algorithms(False)
 
 
-def _cannot_run(contender, case, spans):
+def _can_run(peer, case, spans):
     lengths = np.bincount(spans.sample)
     pair_bytes = len(lengths) * int(lengths.max()) ** 2 * 4 * case.dim * case.dtype.itemsize
-    reasons = {
-        "nxnxd": pair_bytes > PAIR_BYTES and f"R alone would take {pair_bytes >> 30} GiB",
-        "flex": (case.dropout_p and "it has no dropout")
-        or (case.backward and not ON_GPU and "it has no backward pass on the CPU"),
-        "flash": (not ON_GPU or case.dtype == torch.float32 or case.dim % 8 or case.dropout_p)
-        and "it needs a GPU, 16 bits, a multiple of 8 dimensions and no dropout",
-    }
-    if case.deterministic and contender != "ours":
-        return "this case is compared with our own time in the large one"
-    if case.position == "fourpos" and contender in ("bucketed", "compiled", "flex"):
-        return "it has only AbsMin"
-    return reasons.get(contender)
+    sixteen_bits = case.dtype != torch.float32
+    return not case.deterministic and {
+        "nxnxd": pair_bytes <= PAIR_BYTES,
+        "flex": not case.dropout_p and (ON_GPU or not case.backward),
+        "flash": ON_GPU and sixteen_bits and case.dim % 8 == 0 and not case.dropout_p,
+    }.get(peer, True)
 
 
 @pytest.mark.parametrize("copies", [1, 10])
@@ -150,4 +139,4 @@ def test_growth(copies, corpus, measure):
     def work():
         torch.autograd.grad(attend(q, q, q, table, *table[:2]), (q, table), q)
 
-    measure(f"growth: the same turns x{copies}, {layout.tokens:,} tokens", "ours", work)
+    measure(f"growth: the same turns x{copies}, {layout.tokens:,} tokens", {"ours": work})

@@ -1,5 +1,8 @@
 """A FLAT layer (8 heads of 20, batch 10), patched and as published: forward with backward."""
 
+from copy import deepcopy
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -13,11 +16,8 @@ from examples.flat_stand_in import Encoder
 BATCH = 10
 
 
-@pytest.mark.parametrize("contender", ["ours", "nxnxd"])
 @pytest.mark.parametrize("characters", [50, 100, 200, 700])
-def test_flat(characters, contender, measure):
-    if contender == "nxnxd" and characters > (300 if ON_GPU else 200):
-        pytest.skip("it would need tens of gigabytes")
+def test_flat(characters, wanted, measure):
     spans = workloads.flat(BATCH, characters)
     lengths = np.bincount(spans.sample)
     pos_s, pos_e = (
@@ -28,10 +28,12 @@ def test_flat(characters, contender, measure):
     lex_num = torch.as_tensor(lengths - characters, device=DEVICE)
     encoder = Encoder(max_seq_len=characters).to(DEVICE)
     x, d_out = torch.randn(2, *pos_s.shape, 160, device=DEVICE)
-    if contender == "ours":
-        lattice_attn.flat.patch(encoder)
+    encoders = {"ours": lattice_attn.flat.patch(deepcopy(encoder))}
+    if characters <= (300 if ON_GPU else 200):  # beyond, it would need tens of gigabytes
+        encoders["nxnxd"] = encoder
 
-    def step():
-        encoder(x, seq_len, lex_num, pos_s, pos_e).backward(d_out)
+    def step(name):
+        encoders[name](x, seq_len, lex_num, pos_s, pos_e).backward(d_out)
 
-    measure(f"{characters} characters", contender, step, size=characters)
+    works = {name: partial(step, name) for name in wanted(encoders)}
+    measure(f"{characters} characters", works, size=characters)

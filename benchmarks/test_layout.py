@@ -26,4 +26,4 @@ def test_layout(tokens, mask, position, order, corpus, measure):
     spans = workloads.dialogues(tokens, corpus)
     spans = spans._make(column[ORDERS[order](spans)] for column in spans)
     workload = f"{tokens:,} tokens, {mask}, {position}, {order}"
-    measure(workload, "ours", lambda: spans.layout(mask, position), memory=False)
+    measure(workload, {"ours": lambda: spans.layout(mask, position)}, memory=False)

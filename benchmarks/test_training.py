@@ -1,6 +1,7 @@
 """The whole training step of the default MGT: loading, forward, backward and optimiser."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import chain, count, cycle
 
 import numpy as np
@@ -86,23 +87,20 @@ def trainer(dialogues, tmp_path, regroup, form=None, **settings):
     return work, sum(len(example.sequences) for batch in batches for example in batch)
 
 
-@pytest.mark.parametrize("contender", ["ours", "ours, context=dialogue", "gathered", "nxnxd"])
-def test_step(contender, corpus, measure, tmp_path):
-    def regroup(examples):
-        if "dialogue" not in contender:
-            return [examples[step * WINDOWS : (step + 1) * WINDOWS] for step in range(STEPS)]
+def test_step(corpus, wanted, measure, tmp_path):
+    def in_windows(examples):
+        return [examples[step * WINDOWS : (step + 1) * WINDOWS] for step in range(STEPS)]
+
+    def in_dialogues(examples):
         # As many tokens a step as the windows have, which is five times as many windows.
         return list(under_budget(examples, lambda e: len(e.sequences), 5 * WINDOWS))[:STEPS]
 
-    work, windows = trainer(
-        workloads.consultations(400 if ON_GPU else 60, corpus),
-        tmp_path,
-        regroup,
-        None if "ours" in contender else contender,
-        context="dialogue" if "dialogue" in contender else "window",
-    )
-    workload = f"for each labelled window, at {WINDOWS} a batch"
-    measure(workload, contender, work, windows, rival="ours" not in contender)
+    start = partial(trainer, workloads.consultations(400 if ON_GPU else 60, corpus), tmp_path)
+    whole = "ours, context=dialogue"
+    trainers = {"ours": start(in_windows), whole: start(in_dialogues, context="dialogue")}
+    trainers |= {form: start(in_windows, form) for form in wanted(["gathered", "nxnxd"])}
+    works, windows = ({name: pair[i] for name, pair in trainers.items()} for i in (0, 1))
+    measure(f"for each labelled window, at {WINDOWS} a batch", works, windows, not_peers=[whole])
 
 
 @pytest.mark.parametrize("characters", [1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000])
@@ -116,4 +114,4 @@ def test_one_long_dialogue(characters, corpus, measure, tmp_path):
         context="dialogue",
         activation_checkpointing=True,
     )
-    measure(f"one dialogue of {characters:,} characters", "ours", work, size=characters)
+    measure(f"one dialogue of {characters:,} characters", {"ours": work}, size=characters)

@@ -17,6 +17,7 @@ from mgt.text.lattice import ROLE, build_lattice
 MEDIAN_CHARACTERS, SPREAD = 15, 0.85
 WORD_WIDTHS = [0.52, 0.41, 0.05, 0.02]
 TURNS_IN_DIALOGUE = (8, 28)
+SEED_STRIDE = 11  # each seed starts this many dialogues further into a corpus
 TERMS = ["咳嗽", "发热", "腹泻", "呕吐", "鼻塞", "皮疹"]
 FILLERS = ["孩子", "今天", "晚上", "有点", "没有", "吃", "了", "的", "吗", "，"]
 
@@ -37,7 +38,8 @@ class Spans(NamedTuple):
 def dialogues(tokens: int, corpus: str | None = None, seed: int = 0) -> Spans:
     """Whole dialogues, from the corpus over and over or else generated, cut off at `tokens`."""
     parts, total = [], 0
-    for part in cycle(_read(corpus)) if corpus else _generated(np.random.default_rng(seed)):
+    real = islice(cycle(_read(corpus)), seed * SEED_STRIDE, None) if corpus else None
+    for part in real or _generated(np.random.default_rng(seed)):
         parts.append(part)
         total += len(part)
         if total >= tokens:

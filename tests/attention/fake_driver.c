@@ -28,6 +28,7 @@ int cuPointerGetAttribute(uint64_t *result, int which, uint64_t pointer) {
 GIVES(cuModuleLoadData, void *, &handles[used++])
 GIVES(cuModuleGetFunction, void *, &handles[used++])
 GIVES(cuCtxGetCurrent, void *, handles)
+GIVES(cuCtxGetDevice, int, 0)
 GIVES(cuCtxGetLimit, size_t, 0)
 GIVES(cuDeviceGet, int, 0)
 GIVES(cuDeviceGetAttribute, int, 232448)
