@@ -89,7 +89,12 @@ def bucketed(spans, layout, dropout_p, compiled=False):
         operands = (x.index_select(0, at) for x, at in sources)
         return out.index_copy_(0, linked, merge(*operands, *biases, *own, owner, dropout_p))
 
-    return attend
+    def at_best_precision(*inputs):
+        if inputs[0].is_cpu and inputs[0].dtype == torch.float16:  # few CPUs multiply in it
+            return attend(*(x.float() for x in inputs)).half()
+        return attend(*inputs)
+
+    return at_best_precision
 
 
 def _distances(head, tail, layout):

@@ -1,5 +1,6 @@
 """What the torch backend takes from a layout alone: each block's tokens, mask and distances."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -50,13 +51,12 @@ class HeadRows(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor) -> "HeadRows":
-        tokens, heads, dim = len(x), x.shape[1], x.shape[-1]
+        tokens, heads, dim = x.shape[0], x.shape[1], x.shape[-1]
         if x.is_contiguous() or x.stride()[1:] != (dim, 1) or x.stride(0) % dim:
             return cls(x.flatten(0, 1), heads, heads)
         per_token = x.stride(0) // dim
-        return cls(
-            x.as_strided(((tokens - 1) * per_token + heads, dim), (dim, 1)), heads, per_token
-        )
+        rows = (tokens - 1) * per_token + heads
+        return cls(x.as_strided((rows, dim), (dim, 1)), heads, per_token)
 
 
 class Side:
@@ -66,7 +66,6 @@ class Side:
         lanes = torch.arange(size, device=ranges.device)
         start, count = ranges[:, :1], ranges[:, 1:]
         self.repeated = lanes >= count  # [blocks, size]
-        self._real = torch.where(self.repeated[..., None], 0.0, 1.0)
         places = start + torch.minimum(lanes, count - 1).clamp_(min=0)
         self._tokens = plan.members[:, 0].index_select(0, places.flatten()).long()
         self._indices: dict[tuple[int, int], Tensor] = {}
@@ -85,11 +84,15 @@ class Side:
         values.view(-1, *self.repeated.shape, values.shape[2]).mul_(self._real.to(values.dtype))
         return values
 
+    @cached_property
+    def _real(self) -> Tensor:
+        return torch.where(self.repeated[..., None], 0.0, 1.0)
+
     def add_to(self, x: HeadRows, values: Tensor) -> None:
         x.rows.index_add_(0, self._index(x), values.flatten(0, 1).to(x.rows.dtype))
 
     def write_to(self, x: HeadRows, values: Tensor) -> None:
-        x.rows.index_put_((self._index(x),), values.flatten(0, 1).to(x.rows.dtype))
+        x.rows.index_copy_(0, self._index(x), values.flatten(0, 1))
 
     def _index(self, x: HeadRows) -> Tensor:
         if (index := self._indices.get(x[1:])) is None:

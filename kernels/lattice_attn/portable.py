@@ -50,13 +50,14 @@ def forward(call: Call) -> Saved:
             scores = step.scores()
             p = torch.softmax(scores, -1, out=stash.place_for(step))
             step.queries.write_to(lse, scores.logsumexp(-1))
-            linked.append((step.queries, step.dropped(p).to(step.dtype).bmm(step.v)))
+            linked.append((step.queries, _mixed(step, p)))
         for step in steps.within_turns():
             p = torch.softmax(_own_scores(step, lse), -1, out=stash.place_for(step))
             if step.has_link_lane:
                 step.queries.write_to(share, p[..., LINKS])
                 step.v[:, LINKS] = 0
-            step.queries.write_to(out, step.dropped(p).to(step.dtype).bmm(step.v))
+            # Adding to zeros is faster than writing.
+            step.queries.add_to(out, step.queries.once(_mixed(step, p)))
         for queries, mixed in linked:
             queries.add_to(out, mixed.mul_(queries.once(queries.take(share)[..., None])))
     saved.extra[stash.used :].zero_()
@@ -66,6 +67,10 @@ def forward(call: Call) -> Saved:
 def backward(call: Call, saved: Saved, d_out: Tensor) -> Gradients:
     with torch.autocast(call.q.device.type, enabled=False):
         return Backward(call, saved, d_out).run()
+
+
+def _mixed(step: Step, p: Tensor) -> Tensor:
+    return step.dropped(p).to(step.dtype).bmm(step.v)
 
 
 def _own_scores(step: Step, links_lse: HeadRows) -> Tensor:
@@ -94,9 +99,9 @@ class Backward:
         self._dq, self._dk, self._dv = map(HeadRows.of, self._gradients[:3])
         self._d_out, self._lse = HeadRows.of(d_out), HeadRows.of(saved.by_row)
         # For each row, what its link lane has: its weight, and the gradients of that and its score.
-        self._share, self._d_share, self._d_lse = map(
-            HeadRows.of, saved.by_row.new_zeros(3, *saved.by_row.shape)
-        )
+        if self._steps.has_links:
+            lanes = saved.by_row.new_zeros(3, *saved.by_row.shape)
+            self._share, self._d_share, self._d_lse = map(HeadRows.of, lanes)
 
     def run(self) -> Gradients:
         stash = Stash(self._stashed)

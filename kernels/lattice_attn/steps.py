@@ -83,7 +83,7 @@ class Step:
         self.queries, self.keys = geometry.queries, geometry.keys
         self._heads = source.q.heads
         self.has_link_lane = source.has_links and not bucket.crossing
-        self.shape = (self._heads * len(geometry.hidden), bucket.queries, bucket.keys)
+        self.shape = (self._heads * geometry.hidden.shape[0], bucket.queries, bucket.keys)
 
     @cached_property
     def k(self) -> Tensor:
