@@ -32,9 +32,9 @@ def table(rows):
     lines = []
     for workload, own in by_workload(rows).items():
         rivals = [row["ms"] for name, row in own.items() if name != OURS and row["rival"]]
-        lead = f"{min(rivals) / own[OURS]['ms']:.1f}x" if rivals and OURS in own else ""
+        lead = f"{_ratio(min(rivals) / own[OURS]['ms'])}x" if rivals and OURS in own else ""
         lines.append([workload, *(_cell(own.get(name)) for name in contenders), lead])
-    header = ["ms (peak MiB)", *contenders, "our lead"]
+    header = ["ms (peak MiB)" if any(row["mib"] for row in rows) else "ms", *contenders, "our lead"]
     columns = len(header) - (not any(line[-1] for line in lines))
     return markdown([line[:columns] for line in (header, *lines)])
 
@@ -45,8 +45,12 @@ def markdown(lines):
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
+def _ratio(ratio):
+    return f"{ratio:.{2 if ratio < 2 else 1}f}"
+
+
 def _cell(row):
     if row is None:
         return ""
     time = f"{row['ms']:,.0f}" if row["ms"] >= 100 else f"{row['ms']:.3g}"
-    return time if row["mib"] is None else f"{time} ({row['mib']:,.0f})"
+    return f"{time} ({row['mib']:,.0f})" if row["mib"] and row["mib"] >= 0.5 else time

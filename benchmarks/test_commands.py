@@ -4,47 +4,81 @@ import json
 import os
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 import pytest
 
 from benchmarks import workloads
+from mgt.corpora import brat
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
 COMMANDS = {
     "mgt --help": ["-m", "mgt", "--help"],
     "import torch": ["-c", "import torch"],
     "import lattice_attn": ["-c", "import lattice_attn"],
     "a first forward and backward, with empty caches": [EXAMPLES / "attention_function.py"],
+    "compiling the seven kernels for sm90, with empty caches": ["-m", "benchmarks.compile_report"],
     "mgt extract, one dialogue": ["-m", "mgt", "extract", EXAMPLES / "consultation.txt"],
 }
 
 
-def python(arguments, **environment):
-    subprocess.run(
-        [sys.executable, *arguments], check=True, capture_output=True, env=os.environ | environment
-    )
+def python(*arguments, **environment):
+    command, environment = [sys.executable, *arguments], os.environ | environment
+    subprocess.run(command, check=True, capture_output=True, env=environment, cwd=ROOT)
+
+
+def written(path, dialogues):
+    """As JSON Lines, with their span labels."""
+    with path.open("w", encoding="utf-8") as file:
+        for dialogue in dialogues:
+            messages = [
+                {
+                    "role": message.role,
+                    "content": message.text,
+                    "spans": [
+                        {"start": span.start, "end": span.end, **span.label._asdict()}
+                        for span in message.spans or ()
+                    ],
+                }
+                for message in dialogue.messages
+            ]
+            print(json.dumps(messages), file=file)
+    return path
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_start_up(name, measure, tmp_path_factory):
     def work():
-        cache = (
-            {"TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))} if "empty" in name else {}
-        )
-        python(COMMANDS[name], **cache)
+        cache = {"TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+        python(*COMMANDS[name], **(cache if "empty" in name else {}))
 
-    measure(name, "ours", work, memory=False)
+    measure(name, {"ours": work}, memory=False)
 
 
-def test_many_dialogues(measure, tmp_path):
-    path = tmp_path / "dialogues.jsonl"
-    with path.open("w", encoding="utf-8") as file:
-        for dialogue in workloads.consultations(10_000, turns=2):
-            print(
-                json.dumps([{"role": m.role, "content": m.text} for m in dialogue.messages]),
-                file=file,
-            )
-    arguments = ["-m", "mgt", "extract", path, "--format", "jsonl"]
-    workload = "mgt extract, 10,000 generated dialogues of two turns"
-    measure(workload, "ours", lambda: python(arguments), memory=False, warm=False)
+@pytest.mark.parametrize(("command", "count"), [("extract", 10_000), ("evaluate", 400)])
+def test_many_dialogues(command, count, corpus, measure, tmp_path):
+    path = written(tmp_path / "dialogues.jsonl", workloads.consultations(count, corpus))
+    options = {"extract": ["--format", "jsonl"], "evaluate": ["--json"]}[command]
+    works = {"ours": lambda: python("-m", "mgt", command, path, *options)}
+    measure(f"mgt {command}, {count:,} dialogues", works, memory=False, once=True)
+
+
+def test_train(corpus, measure, tmp_path):
+    dialogues = workloads.consultations(120, corpus)
+    train = written(tmp_path / "train.jsonl", dialogues[:100])
+    dev = written(tmp_path / "dev.jsonl", dialogues[100:])
+    options = ["--out", tmp_path / "model", "--init", "default", "--set", "epochs=1"]
+    works = {"ours": lambda: python("-m", "mgt", "train", train, "--dev", dev, *options)}
+    measure("mgt train, an epoch of fine-tuning on 100 dialogues", works, memory=False, once=True)
+
+
+@pytest.mark.parametrize("count", [1, 50])
+def test_spans_predict(count, span_inputs, measure, tmp_path):
+    model, source = map(os.path.abspath, span_inputs)
+    for report in islice(brat.read_texts(Path(source)), count):
+        (tmp_path / f"{report.id}.txt").write_text(report.text, "utf-8")
+    works = {"ours": lambda: python("-m", "mgt", "spans", "predict", tmp_path, "--model", model)}
+    workload = f"mgt spans predict, {count} report{'s' * (count > 1)}"
+    measure(workload, works, memory=False, once=count > 1)

@@ -81,9 +81,7 @@ def flat(batch: int, characters: int) -> Spans:
     return _joined(parts, None)
 
 
-def consultations(
-    count: int, corpus: str | None = None, turns: int | None = None
-) -> list[Dialogue]:
+def consultations(count: int, corpus: str | None = None) -> list[Dialogue]:
     """Labelled dialogues: the corpus's first, or random words with a term now and then."""
     if corpus:
         return list(islice(cycle(read_dialogues(corpus)), count))
@@ -96,7 +94,7 @@ def consultations(
         term, status = str(random.choice(TERMS)), str(random.choice(["present", "absent"]))
         return Message(role, term + "".join(words), (Span(0, len(term), Label(term, status)),))
 
-    sizes = [turns or random.integers(*TURNS_IN_DIALOGUE) for _ in range(count)]
+    sizes = [random.integers(*TURNS_IN_DIALOGUE) for _ in range(count)]
     return [
         Dialogue(str(number), tuple(message(("patient", "doctor")[t % 2]) for t in range(size)))
         for number, size in enumerate(sizes)

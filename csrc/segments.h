@@ -106,8 +106,12 @@ inline void find_widths(Lattice& lattice) {
   if (!lattice.fourpos) return;
   lattice.width_class.resize(lattice.spans.size());
   for (i32 token : lattice.members) {
-    const auto found = std::lower_bound(widths.begin(), widths.end(), lattice.spans[token].width());
-    lattice.width_class[token] = i32(found - widths.begin());
+    const i32 width = lattice.spans[token].width();
+    // The common widths run from 1 with no gap, which spares them the search.
+    const bool in_run = width <= i32(widths.size()) && widths[width - 1] == width;
+    lattice.width_class[token] =
+        in_run ? width - 1
+               : i32(std::lower_bound(widths.begin(), widths.end(), width) - widths.begin());
   }
 }
 

@@ -61,7 +61,7 @@ class Tiler {
     i32 load;
   };
   struct Entry {
-    i32 token, head, tail, segment;
+    i32 token, head, tail, segment, width_class;
   };
 
   bool is_wide(const Span& span) const { return !lattice_.fourpos && span.width() > kTilePositions; }
@@ -121,13 +121,13 @@ class Tiler {
         const Span& span = lattice_.spans[token];
         const i32 tail = lattice_.fourpos ? span.head : span.tail;  // FourPos measures heads
         if (is_wide(span)) continue;
-        entries_.push_back({token, span.head - segment.low, tail - segment.low, number});
+        entries_.push_back(
+            {token, span.head - segment.low, tail - segment.low, number, lattice_.class_of(token)});
       }
     }
-    if (lattice_.fourpos) {
-      std::stable_sort(entries_.begin(), entries_.end(), [&](const Entry& a, const Entry& b) {
-        return lattice_.class_of(a.token) < lattice_.class_of(b.token);
-      });
+    if (lattice_.fourpos && next_[group.first] >= 0) {  // one segment alone is sorted already
+      std::stable_sort(entries_.begin(), entries_.end(),
+                       [](const Entry& a, const Entry& b) { return a.width_class < b.width_class; });
     }
     const i32 first = i32(out_.tiles.size());
     for (size_t start = 0; start < entries_.size();) start = add_tile(start);
@@ -145,12 +145,12 @@ class Tiler {
   // Takes as many entries from `start` on as fit, and returns the first that does not.
   size_t add_tile(size_t start) {
     const Entry& first = entries_[start];
-    Tile tile{0, 0, first.head, first.tail, 0, lattice_.class_of(first.token)};
+    Tile tile{0, 0, first.head, first.tail, 0, first.width_class};
     size_t stop = start;
     for (; stop < std::min(entries_.size(), start + kTile); ++stop) {
       const Entry& entry = entries_[stop];
       const i32 low = std::min(tile.low, entry.head), high = std::max(tile.high, entry.tail);
-      if (high - low >= kTilePositions || lattice_.class_of(entry.token) != tile.width_class) break;
+      if (high - low >= kTilePositions || entry.width_class != tile.width_class) break;
       tile.low = low;
       tile.high = high;
       tile.reach = std::max(tile.reach, (entry.tail - entry.head) / 2);
