@@ -40,8 +40,11 @@ def speaker_mapping(pairs: Sequence[str] | None) -> dict[str, str]:
 
 @contextmanager
 def importing_torch() -> Iterator[None]:
-    """Keep its objects from the garbage collector, whose sweeps take a fifth of a short command."""
-    gc.disable()
+    """Set the process up for torch, around its first import."""
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        # Large tensors are mapped afresh each time. In small pages that doubles a long step.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.disable()  # sweeping its objects, now and at exit, is a fifth of a short command
     try:
         yield
     finally:

@@ -121,7 +121,8 @@ def predict(
         from mgt.inference.tagger import SpanTagger
         from mgt.progress import counted
 
-    reports = SpanTagger.load(model, device, precision.value).tag_reports(_texts(files, encoding))
+        tagger = SpanTagger.load(model, device, precision.value)  # which imports the encoder's code
+    reports = tagger.tag_reports(_texts(files, encoding))
     if output and format == Format.brat:
         for report in counted(reports, "reports"):
             brat.write(report, output, encoding)
