@@ -9,6 +9,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from lattice_attn.blocks import HeadRows
 from lattice_attn.call import Call, Gradients, Saved
@@ -16,6 +17,8 @@ from lattice_attn.steps import Step, Steps
 
 STASHED_KEYS = 128  # for each token and head; real turns need about 90
 LINKS = -1  # the spare lane
+
+_held_steps = WeakTensorKeyDictionary()  # by a saved tensor, so they go when autograd drops it
 
 
 def allocate(call: Call) -> Saved:
@@ -61,6 +64,8 @@ def forward(call: Call) -> Saved:
         for queries, mixed in linked:
             queries.add_to(out, mixed.mul_(queries.once(queries.take(share)[..., None])))
     saved.extra[stash.used :].zero_()
+    if steps.are_held:
+        _held_steps[saved.by_row] = steps
     return saved
 
 
@@ -85,7 +90,8 @@ class Backward:
 
     def __init__(self, call: Call, saved: Saved, d_out: Tensor) -> None:
         q, table, exact = call.q, call.table, call.exact_dtype
-        self._call, self._steps, self._stashed = call, Steps(call), saved.extra
+        self._call, self._stashed = call, saved.extra
+        self._steps: Steps = _held_steps.get(saved.by_row) or Steps(call)
         # A key of a long turn adds up the shares of many blocks, and any other row those of a few.
         cut = any(bucket.is_part for bucket in self._steps.buckets)
         self._gradients = Gradients(

@@ -1,20 +1,28 @@
 """The torch backend's unit of work: a few dense blocks of queries by keys, of one shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lattice_attn import cpu, dropout
-from lattice_attn.blocks import Bucket, Geometries, Geometry, HeadRows
+from lattice_attn.blocks import KEPT_PAIRS, Bucket, Geometries, Geometry, HeadRows
 from lattice_attn.call import Call
 
 CPU_STEP_ELEMENTS = 1 << 20  # a step's tensors then stay in the cache
 DEVICE_STEP_ELEMENTS = 1 << 25
+HELD_ELEMENTS = 1 << 20  # with no more in q, the backward pass need not gather again
 SPARSE_WINDOW = 24  # with more table rows than this for each key, fetch one row for each pair
 CPU_BF16_PAIRS = 1 << 16  # a smaller bucket multiplies faster in fp32
+
+
+class Inputs(NamedTuple):
+    q: HeadRows
+    k: HeadRows
+    v: HeadRows
 
 
 class Steps:
@@ -27,17 +35,25 @@ class Steps:
                 'use backend "triton"'
             )
         self.call, self._geometries = call, Geometries.of(call.plan)
-        self.q, self.k, self.v = map(HeadRows.of, call[:3])
+        self.inputs = Inputs(*map(HeadRows.of, call[:3]))
         buckets = map(Bucket._make, reversed(call.plan.buckets.tolist()))
         self.buckets = [bucket for bucket in buckets if bucket.start < bucket.stop]
         self.has_links = any(bucket.crossing for bucket in self.buckets)
+        pairs = sum((b.stop - b.start) * b.queries * b.keys for b in self.buckets)
+        small = call.q.numel() <= HELD_ELEMENTS and pairs <= KEPT_PAIRS * call.q.shape[0]
+        self.are_held = small and call.for_backward
+        """Whether each step, with the operands that it has gathered, is handed out again."""
+        self._held = {x: list(self._all(x)) for x in (False, True)} if self.are_held else {}
 
-    def within_turns(self) -> Iterator["Step"]:
+    def within_turns(self) -> Iterable["Step"]:
         """Short turns come first."""
-        return (step for b in self.buckets if not b.crossing for step in self._of(b))
+        return self._held[False] if self.are_held else self._all(False)
 
-    def across_turns(self) -> Iterator["Step"]:
-        return (step for b in self.buckets if b.crossing for step in self._of(b))
+    def across_turns(self) -> Iterable["Step"]:
+        return self._held[True] if self.are_held else self._all(True)
+
+    def _all(self, crossing: bool) -> Iterator["Step"]:
+        return (step for b in self.buckets if b.crossing == crossing for step in self._of(b))
 
     def _of(self, bucket: Bucket) -> Iterator["Step"]:
         call, (_, heads, dim) = self.call, self.call.q.shape
@@ -47,7 +63,8 @@ class Steps:
         bucket = bucket._replace(queries=fit(bucket.queries), keys=fit(lanes))
         window, width = None, max(bucket.keys, dim)
         if call.table is not None:
-            window = bucket.rows_of(call.table).flatten(0, -3).transpose(0, 1).to(dtype)
+            window = bucket.rows_of(call.table).flatten(0, -3).transpose(0, 1)
+            window = window.to(dtype, copy=self.are_held)  # a compiler may reuse the table's memory
             if (size := fit(window.shape[1])) > window.shape[1]:
                 window = F.pad(window, (0, 0, 0, size - window.shape[1]))
             width = max(width, size)
@@ -78,28 +95,29 @@ class Step:
         window: Tensor | None,
         dtype: torch.dtype,
     ) -> None:
-        self._source, self._window, self._geometry = source, window, geometry
+        self._inputs, self._window, self._geometry = source.inputs, window, geometry
         self.call, self.bucket, self.dtype = source.call, bucket, dtype
         self.queries, self.keys = geometry.queries, geometry.keys
-        self._heads = source.q.heads
+        self._heads = source.inputs.q.heads
         self.has_link_lane = source.has_links and not bucket.crossing
         self.shape = (self._heads * geometry.hidden.shape[0], bucket.queries, bucket.keys)
 
     @cached_property
     def k(self) -> Tensor:
-        return self.keys.take(self._source.k).to(self.dtype)
+        return self.keys.take(self._inputs.k).to(self.dtype)
 
     @cached_property
     def v(self) -> Tensor:
-        return self.keys.take(self._source.v).to(self.dtype)
+        return self.keys.take(self._inputs.v).to(self.dtype)
 
-    @cached_property
+    @property
     def content_q(self) -> Tensor:
-        return self._biased(self.call.content_bias).view(*self.shape[:2], -1)
+        return self._biased_queries[0]
 
-    @cached_property
+    @property
     def _position_q(self) -> Tensor:
-        return self._biased(self.call.position_bias)
+        """By head."""
+        return self._biased_queries[1]
 
     def by_head(self, x: Tensor) -> Tensor:
         """`[heads * blocks, size, n]` to `[heads, blocks * size, n]`."""
@@ -167,11 +185,14 @@ class Step:
         return kept.mul_(dropout.gain(call.dropout_p))
 
     @cached_property
-    def _q(self) -> Tensor:
-        return self.by_head(self.queries.take(self._source.q).to(self.dtype))
-
-    def _biased(self, bias: Tensor | None) -> Tensor:
-        return self._q if bias is None else self._q + bias[:, None].to(self.dtype)
+    def _biased_queries(self) -> tuple[Tensor, Tensor]:
+        q = self.queries.take(self._inputs.q).to(self.dtype)
+        by_head = self.by_head(q)
+        content, position = self.call.content_bias, self.call.position_bias
+        position_q = by_head + (0 if position is None else position[:, None].to(q))
+        if content is not None:
+            by_head += content[:, None].to(q)
+        return q, position_q
 
 
 def _is_sparse(bucket: Bucket, window: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """The fast backends against the fp64 reference. Without a GPU, Triton's run in its interpreter."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -7,8 +8,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.checkpoint import checkpoint
 
-from lattice_attn import Layout, blocks, cpu, portable, steps
+from lattice_attn import Layout, blocks, cpu, lattice_attention, portable, steps
 from tests.attention.cases import (
     DEVICE,
     FAST,
@@ -146,10 +148,25 @@ def test_torch_cuts_a_long_turn_and_outgrows_its_stash(mask):
 
 
 @pytest.mark.parametrize("mask", MASKS)
-def test_torch_works_out_again_the_links_that_miss_its_stash(mask, monkeypatch):
-    monkeypatch.setattr(portable, "STASHED_KEYS", 0)
+@pytest.mark.parametrize("stashed_keys", [0, 128])
+def test_torch_works_out_again_what_a_large_call_cannot_keep(mask, stashed_keys, monkeypatch):
+    monkeypatch.setattr(portable, "STASHED_KEYS", stashed_keys)
+    monkeypatch.setattr(steps, "HELD_ELEMENTS", 0)
     layout = layout_of(dialogue([4, 9, 2]), mask=mask)
     assert_matches(layout, inputs_for(layout), "torch", dropout_p=0.1)
+
+
+def test_torch_holds_a_small_calls_operands_only_while_autograd_holds_the_call():
+    layout = layout_of(dialogue([4, 9]))
+    q, k, v, table, *_, d_out = inputs_for(layout)
+    attend = partial(lattice_attention, q.requires_grad_(), k, v, table, layout, backend="torch")
+    before, out = len(portable._held_steps), attend()
+    (first,) = torch.autograd.grad(out, q, d_out, retain_graph=True)
+    assert len(portable._held_steps) == before + 1
+    assert torch.equal(first, *torch.autograd.grad(out, q, d_out))
+    out = checkpoint(attend, use_reentrant=False)
+    assert len(portable._held_steps) == before
+    assert torch.equal(first, *torch.autograd.grad(out, q, d_out))
 
 
 @pytest.mark.parametrize("backend", [*FAST, "reference"])
