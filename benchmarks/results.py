@@ -26,13 +26,18 @@ def by_workload(rows):
     return grouped
 
 
+def fastest_peer(own):
+    peers = (row for name, row in own.items() if name != OURS and row["rival"])
+    return min(peers, key=lambda row: row["ms"], default=None)
+
+
 def table(rows):
     """A line for each workload: milliseconds (MiB), and how much longer the fastest peer takes."""
     contenders = list(dict.fromkeys(row["contender"] for row in rows))
     lines = []
     for workload, own in by_workload(rows).items():
-        rivals = [row["ms"] for name, row in own.items() if name != OURS and row["rival"]]
-        lead = f"{_ratio(min(rivals) / own[OURS]['ms'])}x" if rivals and OURS in own else ""
+        peer = fastest_peer(own)
+        lead = f"{_ratio(peer['ms'] / own[OURS]['ms'])}x" if peer else ""
         lines.append([workload, *(_cell(own.get(name)) for name in contenders), lead])
     header = ["ms (peak MiB)" if any(row["mib"] for row in rows) else "ms", *contenders, "our lead"]
     columns = len(header) - (not any(line[-1] for line in lines))
