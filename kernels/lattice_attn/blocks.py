@@ -112,6 +112,10 @@ class Geometry:
         self.keys = Side(plan, blocks[:, 2:], bucket.keys)
         self.hidden = torch.where(self.keys.repeated[:, None], -torch.inf, 0.0)
         self._columns: Tensor | None = None
+        self.key_widths: int | None = None
+        """How many of a FourPos table's key widths it needs. A device is not waited for to say."""
+        if len(plan.width_class) and plan.spans.is_cpu:
+            self.key_widths = int(self.keys.facts(plan.width_class).max()) + 1
 
     def columns(self, plan: Plan, bucket: Bucket) -> Tensor:
         """`[blocks * queries, keys]`: each pair's row in the bucket's window of the table."""

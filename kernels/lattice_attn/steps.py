@@ -75,7 +75,10 @@ class Steps:
         for start in range(bucket.start, bucket.stop, most):
             stop = min(start + most, bucket.stop)
             geometry = self._geometries.get(call.plan, bucket, start, stop, fit(stop - start))
-            yield Step(self, bucket, geometry, window, dtype)
+            reached = window
+            if window is not None and geometry.key_widths:  # wide words are rare
+                reached = window[:, : fit(geometry.key_widths * bucket.distances)]
+            yield Step(self, bucket, geometry, reached, dtype)
 
     def _product_dtype(self, bucket: Bucket) -> torch.dtype:
         q = self.call.q
@@ -148,7 +151,7 @@ class Step:
             by_row = q.new_zeros(*q.shape[:2], window.shape[1])
             by_row.scatter_add_(2, self._columns(), d_scores)
             d_window, d_query = by_row.mT.bmm(q), by_row.bmm(window)
-        rows = self.bucket.rows_of(d_table)
+        rows = self.bucket.rows_of(d_table)[: self._geometry.key_widths]
         rows += d_window[:, : rows.shape[:-2].numel()].transpose(0, 1).view_as(rows)
         return d_query
 
