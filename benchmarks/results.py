@@ -11,10 +11,9 @@ OURS = "ours"
 def record(hardware, rows):
     """A measured workload replaces all its earlier rows, so each ratio comes from one run."""
     path = FOLDER / f"speed-{re.sub(r'[^a-z0-9]+', '-', hardware.lower())}.json"
-    measured = {(row["suite"], row["workload"]) for row in rows}
     earlier = json.loads(path.read_text())["rows"] if path.exists() else []
-    kept = [row for row in earlier if (row["suite"], row["workload"]) not in measured]
-    lines = ",\n".join(json.dumps(row) for row in kept + rows)
+    merged = by_workload(earlier) | by_workload(rows)
+    lines = ",\n".join(json.dumps(row) for own in merged.values() for row in own.values())
     path.write_text(f'{{"hardware": {json.dumps(hardware)}, "rows": [\n{lines}\n]}}\n')
     return path
 
