@@ -93,21 +93,33 @@ def test_attention(name, corpus, wanted, measure):
             return [out]
         return [out.detach(), *torch.autograd.grad(out, inputs, d_out, allow_unused=True)]
 
-    works = {"ours": partial(results, peers.ours(spans, layout, case.dropout_p))}
-    expected = results(peers.ours(spans, layout, 0.0))
-    tolerance = 1e-4 if case.dtype == torch.float32 else 5e-2
+    ours, plain = (peers.ours(spans, layout, rate) for rate in (case.dropout_p, 0.0))
+    works = {"ours": partial(results, ours)}
+    if case.deterministic:
+        works["ours"] = partial(_deterministically, works["ours"])
+    if case.deterministic or case.dropout_p:
+        works["plain"] = partial(results, plain)
+    expected, tolerance = results(plain), 1e-4 if case.dtype == torch.float32 else 5e-2
     for peer in wanted(peer for peer in PEERS if _can_run(peer, case, spans)):
-        if peer != "flash":
-            for found, true in zip(results(PEERS[peer](spans, layout, 0.0)), expected, strict=True):
-                assert (found - true).float().norm() <= tolerance * true.float().norm(), peer
+        try:
+            found = results(PEERS[peer](spans, layout, 0.0))
+        except torch.OutOfMemoryError:
+            continue
+        for own, true in zip(found, expected, strict=True):
+            assert peer == "flash" or (own - true).float().norm() <= tolerance * true.float().norm()
         works[peer] = partial(results, PEERS[peer](spans, layout, case.dropout_p))
     # Attention reads or writes 4 tensors forward, and 8 backward.
     origin, target = d_out.new_zeros(2, 6 if case.backward else 2, *row)
     works["floor"] = partial(target.copy_, origin)
     source = "/".join(Path(corpus).parts[-2:]) if corpus and not case.flat else "generated"
-    torch.use_deterministic_algorithms(case.deterministic)
+    workload = f"{name}: {layout.tokens:,} tokens, {source}"
+    measure(workload, works, not_peers=["plain", "flash", "floor"])
+
+
+def _deterministically(work):
+    torch.use_deterministic_algorithms(True)
     try:
-        measure(f"{name}: {layout.tokens:,} tokens, {source}", works, not_peers=["flash", "floor"])
+        work()
     finally:
         torch.use_deterministic_algorithms(False)
 
