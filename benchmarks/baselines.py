@@ -68,8 +68,9 @@ def _match(labels, data):
             [Label(term, "present") for *_, term in labels.names_in(m.text)]
             for m in dialogue.messages
         ]
-        windows = [(w.labels, fold(named[w.start : w.stop])) for w in labelled_windows(dialogue)]
-        whole = final_labels(dialogue), fold([found for _, found in windows] or named)
+        gold = labelled_windows(dialogue)
+        windows = [(w.labels, fold(named[w.start : w.stop])) for w in gold]
+        whole = final_labels(dialogue, gold), fold([found for _, found in windows] or named)
         comparisons.append(Comparison(windows, whole))
     return summarise(comparisons)
 

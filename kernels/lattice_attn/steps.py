@@ -190,9 +190,10 @@ class Step:
     @cached_property
     def _biased_queries(self) -> tuple[Tensor, Tensor]:
         q = self.queries.take(self._inputs.q).to(self.dtype)
-        by_head = self.by_head(q)
+        position_q = by_head = self.by_head(q)
         content, position = self.call.content_bias, self.call.position_bias
-        position_q = by_head + (0 if position is None else position[:, None].to(q))
+        if self._window is not None:  # in its own memory, as the content bias is added in place
+            position_q = by_head + (0 if position is None else position[:, None].to(q))
         if content is not None:
             by_head += content[:, None].to(q)
         return q, position_q

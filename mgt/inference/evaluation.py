@@ -10,7 +10,7 @@ from mgt.metrics.findings import Pair, breakdown, fold, mean_scores
 from mgt.models.batch import under_budget
 from mgt.models.mgt import MGT
 from mgt.models.samples import Encoded
-from mgt.records import Dialogue, Label
+from mgt.records import Dialogue, Label, Window
 
 
 class Comparison(NamedTuple):
@@ -52,16 +52,15 @@ class Judge:
                 found = {reading.turns: list(reading.labels) for reading in readings}
                 yield Comparison(
                     [(w.labels, found[turns]) for w, turns in zip(windows, scored, strict=True)],
-                    (final_labels(dialogue), fold(found[turns] for turns in folded)),
+                    (final_labels(dialogue, windows), fold(found[turns] for turns in folded)),
                 )
 
 
-def final_labels(dialogue: Dialogue) -> list[Label]:
+def final_labels(dialogue: Dialogue, windows: Sequence[Window]) -> list[Label]:
+    """`windows` are the dialogue's labelled ones."""
     if dialogue.labels is not None:
         return fold([dialogue.labels])
-    windows = labelled_windows(dialogue) or [
-        window_of(dialogue.messages, 0, len(dialogue.messages))
-    ]
+    windows = windows or [window_of(dialogue.messages, 0, len(dialogue.messages))]
     return fold(window.labels for window in windows)
 
 

@@ -1,6 +1,5 @@
 """Starts kernels at little cost to the host, which is what a small batch waits for."""
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -58,6 +57,5 @@ def _kind(value: Any) -> Any:
     return float if isinstance(value, float) else value
 
 
-@cache
 def _generation(device: torch.device) -> int:
     return torch.cuda.get_device_capability(device)[0] if device.type == "cuda" else 0
