@@ -32,9 +32,9 @@ def compiling_for(capability: int) -> Iterator[dict[str, list[Any]]]:
     """While this is open a launch only compiles. It yields each kernel's variants by name."""
     compiled: dict[str, list[Any]] = {}
 
-    def compile_only(self: Any, kernel: Any, units: int, shape: Any, *rest: Any) -> None:
-        options = launcher.options(kernel, shape, capability // 10)
-        variant = kernel.warmup(*self._leading, *rest, shape, grid=(1,), **options)
+    def compile_only(self: Any, kernel: Any, units: int, setting: Any, *rest: Any) -> None:
+        arguments = *self._leading, *rest, setting.shape
+        variant = kernel.warmup(*arguments, grid=(1,), **setting.options)
         variants = compiled.setdefault(f"{kernel.module.split('.')[-1]}.{kernel.__name__}", [])
         if variant not in variants:
             variants.append(variant)

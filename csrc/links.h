@@ -6,10 +6,17 @@
 
 namespace lattice {
 
+constexpr i32 kLinkLanes = 4;  // a link with more partners is long, and is listed once for each lane
+
+// Whose gradients a link's backward pass works out. Where all partners of a long link have no other
+// partner, it does theirs too, which spares working each pair out twice.
+enum class Duty : i32 { own_side, both_sides, neither_side };
+
 // The role tokens of a turn, or all its tokens, have `partners` in the turns beside it.
 struct Crossing {
   bool roles_only = true;
   Range partners;
+  Duty duty = Duty::own_side;
   Range own(const Segment& segment) const { return roles_only ? segment.roles : segment.all; }
 };
 
@@ -21,7 +28,17 @@ struct Crossings {  // one for each segment
 struct Link {
   i32 token, slot;
   Range across, within;
+  Duty duty;
+  i32 partners() const { return across.size + within.size; }
 };
+
+// The role tokens of `hub` and all tokens of `other` are partners.
+inline void join(const Segment& hub, Crossing& of_hub, const Segment& other, Crossing& of_other) {
+  const bool sole = hub.roles.size == 1 && !hub.wide.size && !other.wide.size;
+  const bool shared = sole && other.all.size > kLinkLanes;
+  of_hub = {true, other.all, shared ? Duty::both_sides : Duty::own_side};
+  of_other = {false, hub.roles, shared ? Duty::neither_side : Duty::own_side};
+}
 
 inline Crossings find_crossings(Lattice& lattice, Mask mask) {
   const auto& segments = lattice.segments;
@@ -41,33 +58,38 @@ inline Crossings find_crossings(Lattice& lattice, Mask mask) {
       }
       crossings.as_query[i] = crossings.as_key[i] = {true, {start, i32(members.size()) - start}};
     } else if (mask == Mask::adjacent && follows(i)) {
-      crossings.as_query[i] = {true, segments[i - 1].all};
-      crossings.as_key[i - 1] = {false, segments[i].roles};
+      join(segments[i], crossings.as_query[i], segments[i - 1], crossings.as_key[i - 1]);
     } else if (mask == Mask::interlace && follows(i)) {
-      crossings.as_query[i] = {false, segments[i - 1].roles};
-      crossings.as_key[i - 1] = {true, segments[i].all};
+      join(segments[i - 1], crossings.as_key[i - 1], segments[i], crossings.as_query[i]);
     }
   }
   return crossings;
 }
 
+// Long links come first, the longest leading, so that none starts when the rest of the GPU is done.
 inline std::vector<Link> list_links(const Lattice& lattice, const Tiling& tiling,
-                                    const std::vector<Crossing>& crossings) {
-  std::vector<Link> links;
+                                    const std::vector<Crossing>& crossings, bool of_queries) {
+  std::vector<Link> links, long_links;
   for (size_t index = 0; index < crossings.size(); ++index) {
     const Segment& segment = lattice.segments[index];
     const Crossing& crossing = crossings[index];
     if (!segment.wide.size && !crossing.partners.size) continue;
+    if (!of_queries && crossing.duty == Duty::neither_side) continue;  // keys have no forward pass
     const Range candidates = segment.wide.size ? segment.all : crossing.own(segment);
     for (i32 i = candidates.start; i < candidates.stop(); ++i) {
       const i32 token = lattice.members[i];
       const Span& span = lattice.spans[token];
       const bool crosses = span.is_role() || !crossing.roles_only;
       const bool wide = segment.wide.size && span.width() > kTilePositions;
-      links.push_back({token, tiling.slot_of[token], crosses ? crossing.partners : Range{},
-                       wide ? segment.all : segment.wide});
+      const Link link{token, tiling.slot_of[token], crosses ? crossing.partners : Range{},
+                      wide ? segment.all : segment.wide, crossing.duty};
+      (link.partners() > kLinkLanes ? long_links : links).push_back(link);
     }
   }
+  std::stable_sort(long_links.begin(), long_links.end(),
+                   [](const Link& a, const Link& b) { return a.partners() > b.partners(); });
+  links.insert(links.begin(), long_links.size() * kLinkLanes, Link{});
+  for (size_t i = 0; i < long_links.size() * kLinkLanes; ++i) links[i] = long_links[i / kLinkLanes];
   return links;
 }
 

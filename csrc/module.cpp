@@ -54,8 +54,8 @@ py::dict plan(const Column<i64>& head, const std::optional<Column<i64>>& tail,
     const Crossings crossings = find_crossings(lattice, mask);
     tiling = Tiler(lattice).run();
     blocking = Blocker(lattice).run(crossings.as_query);
-    query_links = list_links(lattice, tiling, crossings.as_query);
-    key_links = list_links(lattice, tiling, crossings.as_key);
+    query_links = list_links(lattice, tiling, crossings.as_query, true);
+    key_links = list_links(lattice, tiling, crossings.as_key, false);
     for (const Link& link : query_links) tiling.slots[link.slot].packed |= kHasLinks;
   }
   using namespace py::literals;
@@ -72,5 +72,6 @@ py::dict plan(const Column<i64>& head, const std::optional<Column<i64>>& tail,
 
 PYBIND11_MODULE(_planner, module) {
   module.attr("TILE") = kTile;
+  module.attr("LINK_LANES") = kLinkLanes;
   module.def("plan", &plan);
 }

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 TILE: int
+LINK_LANES: int
 
 def plan(
     head: NDArray[np.int64] | None,

@@ -2,6 +2,9 @@
 
 import importlib.util
 import os
+import warnings
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -91,10 +94,33 @@ def _why_not_triton(q: Tensor) -> str:
         return f"it takes float16, bfloat16 and float32, and q is {q.dtype}"
     if os.environ.get("TRITON_INTERPRET") == "1":
         return "Triton's interpreter gets bfloat16 wrong" if q.dtype == torch.bfloat16 else ""
-    if not q.is_cuda:
-        return f"q is on {q.device}; move it to a GPU, or set TRITON_INTERPRET=1 before starting"
-    if torch.version.hip or torch.cuda.get_device_capability(q.device) < (8, 0):
+    return _why_not_on(q.device)
+
+
+@torch.compiler.assume_constant_result
+def _why_not_on(device: torch.device) -> str:
+    if device.type == "cuda":
+        return _why_not_on_gpu(device)
+    import triton
+
+    with suppress(RuntimeError):  # there is no driver
+        if triton.runtime.driver.active.get_active_torch_device() == device:
+            return ""
+    return f"q is on {device}; move it to a GPU, or set TRITON_INTERPRET=1 before starting"
+
+
+@cache
+def _why_not_on_gpu(device: torch.device) -> str:
+    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return "it needs an NVIDIA GPU of compute capability 8.0 or more"
+    import triton
+
+    try:
+        triton.runtime.driver.active.get_current_target()  # its first use builds a C module
+    except Exception as error:
+        reason = f"Triton needs a C compiler and Python's headers, and could not start: {error}"
+        warnings.warn(f"{reason}. Lattice attention is much slower without it", stacklevel=2)
+        return reason
     return ""
 
 
