@@ -1,9 +1,12 @@
+import inspect
 import os
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from tests import simulation
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as the kernels are defined
@@ -26,6 +29,16 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA GPU")
     if item.get_closest_marker("corpus") and not os.environ.get("MGT_DATA"):
         pytest.skip("set MGT_DATA to the folder of the corpora")
+    if item.get_closest_marker("simulated") and (reason := simulation.why_not()):
+        pytest.skip(reason)
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    if pyfuncitem.get_closest_marker("simulated"):
+        names = inspect.signature(pyfuncitem.obj).parameters
+        simulation.call(pyfuncitem.obj, **{name: pyfuncitem.funcargs[name] for name in names})
+        return True
+    return None
 
 
 @pytest.fixture
