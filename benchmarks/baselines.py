@@ -11,15 +11,16 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from mgt.corpora import brat
-from mgt.corpora.chunyu import read_aliases
-from mgt.corpora.dialogues import read_dialogues
-from mgt.corpora.windows import labelled_windows
-from mgt.inference.evaluation import Comparison, final_labels, summarise
-from mgt.metrics.findings import fold
-from mgt.metrics.mentions import score_mentions
+from mgt.dialogue.labels import LabelSet
+from mgt.dialogue.prediction.evaluation import Comparison, final_labels, summarise
+from mgt.dialogue.readers.chunyu import read_aliases
+from mgt.dialogue.readers.dialogues import read_dialogues
+from mgt.dialogue.scoring import fold
+from mgt.dialogue.windows import labelled_windows, window_breaks
 from mgt.records import Label, Mention
-from mgt.text.labels import LabelSet
+from mgt.spans import brat
+from mgt.spans.scoring import score_mentions
+from mgt.text.lattice import build_lattice
 
 
 def mentions(train, data):
@@ -68,8 +69,13 @@ def _match(labels, data):
             [Label(term, "present") for *_, term in labels.names_in(m.text)]
             for m in dialogue.messages
         ]
-        gold = labelled_windows(dialogue)
-        windows = [(w.labels, fold(named[w.start : w.stop])) for w in gold]
+        lattice = build_lattice(dialogue.messages, breaks=window_breaks(dialogue))
+        gold, firsts = (
+            labelled_windows(dialogue, lattice),
+            lattice.message[lattice.turn_starts[:-1]],
+        )
+        firsts = [*firsts, len(named)]
+        windows = [(labels, fold(named[firsts[a] : firsts[z]])) for (a, z), labels in gold]
         whole = final_labels(dialogue, gold), fold([found for _, found in windows] or named)
         comparisons.append(Comparison(windows, whole))
     return summarise(comparisons)

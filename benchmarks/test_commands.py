@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import workloads
-from mgt.corpora import brat
+from mgt.spans import brat
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"

@@ -9,10 +9,14 @@ import pytest
 import mgt
 from benchmarks import workloads
 from benchmarks.measuring import ON_GPU
+from benchmarks.plain_reading import PlainReader
 from lattice_attn import LatticeAttention
-from mgt.corpora import brat
-from mgt.inference.reading import Reader
-from mgt.text.passages import SENTENCE_END
+from mgt.spans import brat
+from mgt.spans.passages import SENTENCE_END
+
+
+class SmallBatches(PlainReader):
+    batch_tokens = 8192 if ON_GPU else 256  # R then stays small
 
 
 @pytest.mark.parametrize("count", [1, 8])
@@ -20,8 +24,7 @@ def test_extract(count, corpus, measure):
     """The plain way is the reference attention, with nothing shared or cached."""
     dialogues = workloads.consultations(count, corpus)
     ours, plain = mgt.Extractor.load(), mgt.Extractor.load()
-    plain.reader = Reader(plain.model, cached=False)
-    plain.reader.batch_tokens = 8192 if ON_GPU else 256  # R then stays small
+    plain.reader = SmallBatches(plain.model)
     for module in plain.model.modules():
         if isinstance(module, LatticeAttention):
             module.backend = "reference"

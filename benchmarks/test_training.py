@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 from benchmarks import peers, workloads
 from benchmarks.measuring import ON_GPU
 from lattice_attn import reference
-from mgt.models.batch import under_budget
-from mgt.models.hardware import in_compute_dtype
+from mgt.dialogue.settings import DialogueSettings
+from mgt.dialogue.training.train import build_stages
+from mgt.nn.batching import under_budget
+from mgt.nn.devices import in_compute_dtype
 from mgt.records import Dialogue
-from mgt.settings import DialogueSettings
-from mgt.training.dialogue import build_stages
-from mgt.training.loop import GPU_WORKERS, Run
+from mgt.training.loop import Run
 from mgt.training.optimiser import Optimiser
-from mgt.training.stage import Steps
+from mgt.training.stage import EpochSteps
+from mgt.training.step import StepRunner
 
 WINDOWS = 64 if ON_GPU else 16
 STEPS = 16 if ON_GPU else 2
@@ -61,7 +61,7 @@ def trainer(dialogues, tmp_path, regroup, form=None, **settings):
     run = Run(tmp_path, DialogueSettings(short_windows=0, answer_swaps=0, **settings))
     model, (_, stage) = build_stages(run, dialogues, [], None, [], [], {})
     batches = regroup(list(chain(*stage.plan(np.random.default_rng(0)))))
-    steps = Steps(replace(stage, plan=lambda _: batches), [0], 0, 1, 1)
+    steps = EpochSteps(replace(stage, plan=lambda _: batches), [0], 0, 1, 1)
     model.to(run.device)
     if form:
         batch = steps[0][0][0].encoder.to(run.device)
@@ -70,18 +70,12 @@ def trainer(dialogues, tmp_path, regroup, form=None, **settings):
             torch.testing.assert_close(model.encoder(batch), packed(batch), atol=1e-3, rtol=1e-3)
     model.train()
     optimiser = Optimiser(stage, run.settings)
-    loader = DataLoader(
-        steps,
-        None,
-        sampler=cycle(range(len(steps))),
-        num_workers=GPU_WORKERS * ON_GPU,
-        pin_memory=ON_GPU,
-    )
-    loaded, numbers = iter(loader), count()
+    runner = StepRunner(model, run.settings, run.accelerator, run.device)
+    loaded, numbers = iter(runner.load(steps, cycle(range(len(steps))))), count()
 
     def work():
         for _ in batches:
-            run.accumulate(model, *next(loaded))
+            runner.accumulate(next(loaded))
             optimiser.step(next(numbers), 0.5)
 
     return work, sum(len(example.sequences) for batch in batches for example in batch)

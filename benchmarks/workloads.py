@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lattice_attn import Layout
-from mgt.corpora.dialogues import read_dialogues
+from mgt.dialogue.readers.dialogues import read_dialogues
 from mgt.records import Dialogue, Label, Message, Role, Span
 from mgt.text.lattice import ROLE, build_lattice
 

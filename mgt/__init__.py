@@ -7,20 +7,20 @@ from mgt.errors import InputError, MgtError
 from mgt.records import Dialogue, Evidence, Finding, Mention, Message
 
 if TYPE_CHECKING:
-    from mgt.corpora.dialogues import as_dialogue, read_dialogues
-    from mgt.inference.extractor import Extractor
-    from mgt.inference.tagger import SpanTagger
+    from mgt.dialogue.prediction.extractor import Extractor
+    from mgt.dialogue.readers.dialogues import as_dialogue, read_dialogues
+    from mgt.spans.tagger import SpanTagger
     from mgt.text.lattice import build_lattice
     from mgt.text.lexicon import read_lexicon
     from mgt.text.segmenter import Segmenter
 
 _MODULES = {
-    "Extractor": "inference.extractor",
+    "Extractor": "dialogue.prediction.extractor",
     "Segmenter": "text.segmenter",
-    "SpanTagger": "inference.tagger",
-    "as_dialogue": "corpora.dialogues",
+    "SpanTagger": "spans.tagger",
+    "as_dialogue": "dialogue.readers.dialogues",
     "build_lattice": "text.lattice",
-    "read_dialogues": "corpora.dialogues",
+    "read_dialogues": "dialogue.readers.dialogues",
     "read_lexicon": "text.lexicon",
 }
 

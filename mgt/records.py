@@ -1,10 +1,14 @@
-"""What readers yield and models return. Nothing after a reader knows the file's format."""
+"""What readers yield and models return. Nothing after a reader knows the file's format.
 
+A checkpoint holds a digest of its records' `repr`. A new field needs `repr=False`, or stored runs
+would no longer resume.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Role = Literal["doctor", "patient", "ignored"]  # an ignored message only keeps its number
-WINDOW_TURNS = 5
 
 
 class Label(NamedTuple):
@@ -35,6 +39,16 @@ class Message:
     role: Role
     text: str
     spans: tuple[Span, ...] | None = None
+
+
+def speech_starts(messages: Sequence[Message]) -> list[int]:
+    """The number of each message at which the speaker changes, and last that of all messages."""
+    starts, speaker = [], None
+    for number, message in enumerate(messages):
+        if message.role not in (speaker, "ignored"):
+            starts.append(number)
+            speaker = message.role
+    return [*starts, len(messages)]
 
 
 @dataclass(frozen=True)

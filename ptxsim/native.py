@@ -34,7 +34,13 @@ def _library() -> ctypes.CDLL:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
-        command = [os.environ.get("CXX", "c++"), *FLAGS, "-o", partial, SOURCES / "run.cpp"]
+        command = [
+            os.environ.get("CXX", "c++"),
+            *FLAGS,
+            "-o",
+            str(partial),
+            str(SOURCES / "run.cpp"),
+        ]
         subprocess.run(command, check=True)
         partial.replace(path)
     library = ctypes.PyDLL(str(path))  # it is not reentrant, so it keeps the GIL

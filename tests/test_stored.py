@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mgt import Extractor, SpanTagger, as_dialogue
-from mgt.models.samples import Packed, Sample
+from mgt.dialogue.model.samples import Packed, Sample
 from tests.commands import assignments, attempt
 
 STORED = Path(__file__).parent / "stored" / "1"

@@ -2,11 +2,12 @@
 
 import io
 import logging
+import os
 import sys
 
 import typer
 
-from mgt.cli import dialogues, spans
+from mgt.cli import dialogue, spans
 from mgt.errors import MgtError
 
 app = typer.Typer(
@@ -17,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (dialogues.extract, dialogues.evaluate, dialogues.train):
+for command in (dialogue.extract, dialogue.evaluate, dialogue.train):
     app.command()(command)
 app.add_typer(spans.app, name="spans")
 
@@ -34,7 +35,8 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     log = logging.getLogger("mgt")
     log.handlers, log.propagate = [ToStandardError()], False
-    log.setLevel(logging.INFO)
+    # Of several processes, only the first reports progress.
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         app(prog_name="mgt")
     except (MgtError, OSError) as error:

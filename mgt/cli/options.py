@@ -2,11 +2,10 @@
 
 import gc
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 from typer import Option
 
@@ -50,29 +49,3 @@ def importing_torch() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-@contextmanager
-def results_to(
-    path: Path | None, inputs: Sequence[Path], encoding: str = "utf-8"
-) -> Iterator[TextIO]:
-    """Standard output, or a file that replaces `path` only once it is complete."""
-    if path is None:
-        yield sys.stdout
-        return
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; -o takes a file here")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise InputError(f"{path} is an input; choose another file for -o")
-    is_stream = path.exists() and not path.is_file()  # such as /dev/null or a pipe
-    final = path if is_stream else path.resolve()
-    partial = path if is_stream else final.with_name(f".{final.name}.{os.getpid()}.partial")
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with partial.open("w", encoding=encoding, newline="") as file:
-            yield file
-        if not is_stream:
-            partial.replace(final)
-    finally:
-        if not is_stream:
-            partial.unlink(missing_ok=True)

@@ -17,14 +17,14 @@ from mgt.cli.options import (
     Overwrite,
     Resume,
     importing_torch,
-    results_to,
 )
 from mgt.cli.tables import print_json, print_scores
-from mgt.corpora import brat
-from mgt.corpora.files import require
 from mgt.errors import InputError
-from mgt.metrics.mentions import score_mentions
+from mgt.io.files import require
+from mgt.io.writing import results_to
 from mgt.records import Report
+from mgt.spans import brat
+from mgt.spans.scoring import score_mentions
 
 log = logging.getLogger(__name__)
 
@@ -66,13 +66,15 @@ def train(
     assignments: Assignments = None,
     resume: Resume = False,
     overwrite: Overwrite = False,
+    device: Device = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Train a model on brat reports."""
-    from mgt.settings import JointSettings, parse_assignments, read_recipe, validate
+    from mgt.spans.settings import SpanSettings
+    from mgt.training.settings import parse_assignments, read_recipe, validate
 
     values = (read_recipe(recipe) if recipe else {}) | parse_assignments(assignments or ())
-    settings = validate(JointSettings, values | ({"encoder": encoder} if encoder else {}))
+    settings = validate(SpanSettings, values | ({"encoder": encoder} if encoder else {}))
     training, held_out = (
         [report for path in paths for report in brat.read_labelled(path, encoding)]
         for paths in (data, dev)
@@ -81,9 +83,9 @@ def train(
     valid = brat.read_codes(codes, encoding) if codes else None
 
     with importing_torch():
-        from mgt.training.joint import train_joint
+        from mgt.spans.train import train_span_model
 
-    train_joint(training, held_out, out, settings, valid, texts, resume, overwrite)
+    train_span_model(training, held_out, out, settings, valid, texts, resume, overwrite, device)
 
 
 @app.command()
@@ -117,9 +119,9 @@ def predict(
             )
 
     with importing_torch():
-        from mgt.inference import page, writers
-        from mgt.inference.tagger import SpanTagger
-        from mgt.progress import counted
+        from mgt.io.progress import counted
+        from mgt.spans import writers
+        from mgt.spans.tagger import SpanTagger
 
         tagger = SpanTagger.load(model, device, precision.value)  # which imports the encoder's code
     reports = tagger.tag_reports(_texts(files, encoding))
@@ -128,7 +130,7 @@ def predict(
             brat.write(report, output, encoding)
     else:
         with results_to(output, files) as stream:
-            write = page.write_reports if format == Format.html else writers.write_mentions
+            write = writers.write_page if format == Format.html else writers.write_jsonl
             write(counted(reports, "reports", stream), stream)
 
 

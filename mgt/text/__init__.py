@@ -1,1 +1,1 @@
-"""From text to lattices, ids and passages."""
+"""From text to lattices and ids."""

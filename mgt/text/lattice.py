@@ -1,19 +1,27 @@
-"""A dialogue as a lattice: for each turn a role token, its characters and its words."""
+"""A dialogue as a lattice: for each turn a role token, its characters and its words.
 
+A turn is a speech, which is all that one speaker says before the other answers. Attention within a
+turn is quadratic, so a speech of over TURN_CHARACTERS goes on in a new turn. Whatever counts turns
+takes them from here.
+"""
+
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lattice_attn import Layout
-from mgt.records import Message
+from mgt.records import Message, speech_starts
 from mgt.text.segmenter import Segmenter
 
 ROLE, CHARACTER, WORD = range(3)
-# Attention within a turn is quadratic, so a longer speech goes on in a new turn.
 TURN_CHARACTERS = 600
+
+Turns = tuple[int, int]  # the first turn, and one past the last
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,24 @@ class Lattice:
     def turns(self) -> int:
         return int(self.turn[-1]) + 1 if self.tokens else 0
 
+    @cached_property
+    def turn_starts(self) -> list[int]:
+        """Each turn's first token, and last the number of tokens."""
+        return [*np.flatnonzero(self.kind == ROLE).tolist(), len(self.tokens)]
+
+    def turns_of(self, start: int, stop: int) -> Turns:
+        """The turns that begin in `messages[start:stop]`."""
+        return bisect_left(self._beginnings, (start,)), bisect_left(self._beginnings, (stop,))
+
+    def turn_at(self, message: int, offset: int) -> int:
+        """The turn that holds this place of a message, or -1 before the first."""
+        return bisect_right(self._beginnings, (message, offset)) - 1
+
+    @cached_property
+    def _beginnings(self) -> list[tuple[int, ...]]:
+        roles = self.turn_starts[:-1]
+        return list(zip(self.message[roles].tolist(), self.offset[roles].tolist(), strict=True))
+
     def layout(self, mask: str = "hierarchical", position: str = "absmin") -> Layout:
         return Layout.from_spans(
             self.head, self.tail, None, self.turn, self.kind == ROLE, mask, position
@@ -46,7 +72,7 @@ class Lattice:
 def build_lattice(
     messages: Sequence[Message], segmenter: Segmenter | None = None, breaks: Collection[int] = ()
 ) -> Lattice:
-    """Consecutive messages of one speaker form a turn, unless `breaks` has the later's number.
+    """A new turn also starts at each message whose number is in `breaks`.
 
     The role token takes the position before the turn's first character. Within a turn one empty
     position parts a message from the next.
@@ -54,18 +80,18 @@ def build_lattice(
     segmenter = segmenter or Segmenter()
     tokens: list[str] = []
     rows: list[int] = []  # kind, head, tail, turn, message, offset
-    at, turn, turn_start, speaker = 0, -1, 0, None
+    at, turn, turn_start, is_open = 0, -1, 0, False
+    openings = {*speech_starts(messages), *breaks}
     for number, message in enumerate(messages):
-        if number in breaks:
-            speaker = None
+        is_open = is_open and number not in openings
         if message.role == "ignored":
             continue
         offset = 0
-        at += message.role == speaker
+        at += is_open
         for word in _bounded(segmenter.cut(message.text)) or [""]:
-            if message.role != speaker or at + len(word) - turn_start > TURN_CHARACTERS + 1:
-                speaker, turn, turn_start = message.role, turn + 1, at
-                tokens.append(speaker)
+            if not is_open or at + len(word) - turn_start > TURN_CHARACTERS + 1:
+                is_open, turn, turn_start = True, turn + 1, at
+                tokens.append(message.role)
                 rows += ROLE, at, at, turn, number, offset
                 at += 1
             if word:

@@ -5,17 +5,17 @@ import string
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mgt.corpora.files import File
+from mgt.io.files import File
 
-# Capitals and full-width forms fold to plain ones, a character for a character, so offsets hold.
-_FOLDED = {0xFEE0 + code: chr(code).lower() for code in range(0x21, 0x7F)}
-_FOLDED |= {ord(letter): letter.lower() for letter in string.ascii_uppercase} | {0x3000: " "}
+# Capitals and full-width forms become plain ones, a character for a character, so offsets hold.
+_PLAIN = {0xFEE0 + code: chr(code).lower() for code in range(0x21, 0x7F)}
+_PLAIN |= {ord(letter): letter.lower() for letter in string.ascii_uppercase} | {0x3000: " "}
 # jieba's own form: the word, then a frequency, then perhaps a part of speech.
 _JIEBA_COLUMNS = re.compile(r" +\d+( +[a-z]+)?$")
 
 
-def fold(text: str) -> str:
-    return text.translate(_FOLDED)
+def normalise(text: str) -> str:
+    return text.translate(_PLAIN)
 
 
 def read_lexicon(path: str | Path, encoding: str = "utf-8") -> list[str]:
@@ -28,13 +28,13 @@ class Lexicon:
     """Finds its terms in a text: the leftmost first, and of those the longest."""
 
     def __init__(self, terms: Iterable[str] = ()) -> None:
-        self.terms = sorted({fold(term) for term in terms} - {""})
+        self.terms = sorted({normalise(term) for term in terms} - {""})
         self._is_term = {term[:stop]: False for term in self.terms for stop in range(1, len(term))}
         self._is_term |= dict.fromkeys(self.terms, True)
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         """The start and end of each match. None begins or ends inside a Latin word."""
-        text, covered = fold(text), 0
+        text, covered = normalise(text), 0
         for start, character in enumerate(text):
             if start < covered or character not in self._is_term or _splits_word(text, start):
                 continue

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mgt.text.lattice import CHARACTER, ROLE, WORD, Lattice
-from mgt.text.lexicon import fold
+from mgt.text.lexicon import normalise
 from mgt.text.segmenter import proper_names
 
 SPECIAL = ("doctor", "patient", "character", "word", "number", "masked character", "masked word")
@@ -36,7 +36,9 @@ class Vocabulary:
         seen = Counter(
             entry
             for lattice in lattices
-            for entry in set(zip(lattice.kind.tolist(), map(fold, lattice.tokens), strict=True))
+            for entry in set(
+                zip(lattice.kind.tolist(), map(normalise, lattice.tokens), strict=True)
+            )
         )
         floor = frequency_floor(min_dialogues, len(lattices))
         common = max(COMMON_SHARE * len(lattices), min_dialogues)
@@ -60,7 +62,7 @@ class Vocabulary:
         return np.array([known(entry) or self._unlisted(*entry) for entry in entries], np.int64)
 
     def _unlisted(self, kind: int, text: str) -> int:
-        if (found := self._ids.get((kind, fold(text)))) is not None:
+        if (found := self._ids.get((kind, normalise(text)))) is not None:
             return found
         if kind != WORD:
             return UNKNOWN_CHARACTER

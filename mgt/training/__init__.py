@@ -1,1 +1,1 @@
-"""One loop, and the stages that each model gives it."""
+"""The one training loop. It knows no model."""

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from mgt.errors import InputError
-from mgt.models.folder import write_atomically
+from mgt.io.model_folder import save_tensors
 
 FORMAT_VERSION = 1
 # These change how a run is carried out, not what it learns, so a resumed run may differ in them.
@@ -52,7 +52,7 @@ class Checkpoint:
 
     def save(self, position: Position, groups: Groups) -> None:
         tensors = {
-            f"{group}/{name}": value.detach().to("cpu", copy=True).contiguous()
+            f"{group}/{name}": value
             for group, values in groups.items()
             for name, value in values.items()
         }
@@ -61,10 +61,7 @@ class Checkpoint:
             "identity": self._identity,
             "position": asdict(position),
         }
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(
-            self.path, lambda path: save_file(tensors, path, {"run": json.dumps(state)})
-        )
+        save_tensors(self.path, tensors, {"run": json.dumps(state)})
 
     def load(self) -> tuple[Position, dict[str, dict[str, Tensor]]]:
         try:

@@ -2,35 +2,33 @@
 
 import hashlib
 import logging
+import os
 import shutil
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
 from mgt.errors import InputError, TrainingError
-from mgt.models.folder import DESCRIPTION
-from mgt.models.hardware import autocast
-from mgt.progress import progress_bar
-from mgt.settings import LoopSettings
+from mgt.io.model_folder import DESCRIPTION
+from mgt.io.progress import progress_bar
+from mgt.nn.devices import choose_device, computing_on
 from mgt.training.checkpoint import Checkpoint, Position
 from mgt.training.optimiser import Optimiser
-from mgt.training.stage import Stage, Steps
+from mgt.training.settings import LoopSettings
+from mgt.training.stage import EpochSteps, Stage
+from mgt.training.step import StepRunner
 
 log = logging.getLogger(__name__)
 
 REPORT_STEPS = 25  # losses are read from the device this seldom, and before each checkpoint
-GPU_WORKERS = 4
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,7 +38,12 @@ class Run:
     """A training run that writes its best model to `out`, and its own state to `out/training`."""
 
     def __init__(
-        self, out: Path, settings: LoopSettings, resume: bool = False, overwrite: bool = False
+        self,
+        out: Path,
+        settings: LoopSettings,
+        resume: bool = False,
+        overwrite: bool = False,
+        device: str | None = None,
     ) -> None:
         self.out, self.settings = out, settings
         unfinished, has_model = Checkpoint.path_in(out).exists(), (out / DESCRIPTION).exists()
@@ -56,11 +59,11 @@ class Run:
         self.finished = resume and has_model and not unfinished
         if self.finished:
             log.info("%s holds a finished model, so there is nothing to resume", out)
-        self.accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no")
-        self.device = self.accelerator.device
+        self.device = _device_of_this_process(device)
+        # Alone, the accelerator is never asked for a device, and it could not change its mind.
+        on_cpus = self.device.type == "cpu" and "LOCAL_RANK" in os.environ
+        self.accelerator = Accelerator(cpu=on_cpus, mixed_precision="no")
         self.accelerator.wait_for_everyone()  # all have looked at `out` before any writes to it
-        if not self.accelerator.is_main_process:
-            logging.getLogger("mgt").setLevel(logging.ERROR)
         torch.manual_seed(settings.seed)
 
     def share(
@@ -68,7 +71,7 @@ class Run:
     ) -> list[Result]:
         """`work` over all items, each done by one process, with the results in order on all."""
         rank, processes = self.accelerator.process_index, self.accelerator.num_processes
-        with autocast(self.device, self.settings.precision):
+        with computing_on(self.device, self.settings.precision):
             shares = gather_object([list(work(items[rank::processes]))])
         return [shares[index % processes][index // processes] for index in range(len(items))]
 
@@ -119,17 +122,17 @@ class Run:
         at, settings = self._at, self.settings
         if at.epoch >= stage.epochs:
             return
-        module = self.accelerator.prepare_model(stage.module)
+        runner = StepRunner(stage.module, settings, self.accelerator, self.device)
         optimiser = Optimiser(stage, settings)
         optimiser.restore(stored)
         while at.epoch < stage.epochs:
             began = time.monotonic()
-            module.train()
-            results = self._run_epoch(stage, module, optimiser)
+            stage.module.train()
+            results = self._run_epoch(stage, runner, optimiser)
             at.epoch, at.batch = at.epoch + 1, 0
             due = at.epoch % settings.evaluate_every == 0 or at.epoch == stage.epochs
             if stage.evaluate and due:
-                module.eval()
+                stage.module.eval()
                 with optimiser.averaged():
                     scores = stage.evaluate()
                     score = next(iter(scores.values()))
@@ -147,29 +150,24 @@ class Run:
             )
         self.accelerator.free_memory()
 
-    def _run_epoch(self, stage: Stage, module: nn.Module, optimiser: Optimiser) -> dict[str, float]:
+    def _run_epoch(
+        self, stage: Stage, runner: StepRunner, optimiser: Optimiser
+    ) -> dict[str, float]:
         at, settings, accelerator = self._at, self.settings, self.accelerator
-        rank, on_gpu = accelerator.process_index, self.device.type == "cuda"
+        rank = accelerator.process_index
         seed = [settings.seed, at.stage, at.epoch]
-        steps = Steps(stage, seed, rank, accelerator.num_processes, settings.accumulate)
-        loader = DataLoader(
-            steps,
-            batch_size=None,
-            sampler=range(at.batch, len(steps)),
-            num_workers=GPU_WORKERS * on_gpu if settings.workers is None else settings.workers,
-            pin_memory=on_gpu,
-        )
+        steps = EpochSteps(stage, seed, rank, accelerator.num_processes, settings.accumulate)
         unread: list[dict[str, Tensor]] = []
         losses = []
         with progress_bar(accelerator.is_main_process) as bar:
             title = f"{stage.name} {at.epoch + 1}/{stage.epochs}"
             task = bar.add_task(title, total=len(steps), completed=at.batch)
-            for batches, counted in loader:
+            for step in runner.load(steps, range(at.batch, len(steps))):
                 # Seeding each step makes dropout repeat after a resume, with no state to store.
                 torch.manual_seed(
                     np.random.SeedSequence([*seed, at.batch, rank]).generate_state(1)[0]
                 )
-                values = self.accumulate(module, batches, counted)
+                values = runner.accumulate(step)
                 done = (at.epoch + (at.batch + 0.5) / len(steps)) / stage.epochs
                 norm = optimiser.step(at.epoch * len(steps) + at.batch, done)
                 unread.append(values | {"gradient norm": norm})
@@ -184,28 +182,6 @@ class Run:
                     self._write_checkpoint(optimiser)
                 bar.advance(task)
         return {"loss": float(np.mean(losses))} if losses else {}
-
-    def accumulate(
-        self, module: nn.Module, batches: Sequence[Any], counted: bool
-    ) -> dict[str, Tensor]:
-        """Add up one step's gradients, each loss divided by its count over all processes."""
-        accelerator = self.accelerator
-        counts: Counter[str] = Counter()
-        for batch in batches:
-            counts.update(batch.counts)
-        own = torch.tensor([float(count * counted) for count in counts.values()])
-        totals = accelerator.reduce(own.to(self.device, non_blocking=True), "sum")
-        # DDP averages the gradients, and here they must add up.
-        factors = accelerator.num_processes * counted / totals.clamp(min=1)
-        sums = torch.zeros_like(factors)
-        for batch in batches:
-            with nullcontext() if batch is batches[-1] else accelerator.no_sync(module):
-                with autocast(self.device, self.settings.precision):
-                    losses = module(batch.to(self.device, non_blocking=True))
-                weighted = torch.stack([losses[name].float() for name in counts]) * factors
-                accelerator.backward(weighted.sum())
-            sums += weighted.detach()
-        return dict(zip(counts, sums, strict=True))
 
     def _report(self, stage: Stage, unread: Sequence[Mapping[str, Tensor]]) -> float:
         means = torch.stack([torch.stack(list(values.values())) for values in unread]).mean(0)
@@ -236,3 +212,18 @@ class Run:
                 "optimiser": optimiser.state() if optimiser else {},
             }
             self._checkpoint.save(self._at, groups)
+
+
+def _device_of_this_process(name: str | None) -> torch.device:
+    if "LOCAL_RANK" not in os.environ or name == "cpu":
+        return choose_device(name)
+    if name not in (None, "cuda"):
+        raise InputError(
+            f"--device {name}: each of several processes takes its own; give cpu or cuda"
+        )
+    processes, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+    if 0 < gpus < processes:
+        raise InputError(
+            f"{processes} processes cannot share {gpus} GPU(s); start fewer, or add --device cpu"
+        )
+    return choose_device(f"cuda:{os.environ['LOCAL_RANK']}" if gpus else name)

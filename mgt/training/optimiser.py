@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from mgt.settings import LoopSettings
+from mgt.training.settings import LoopSettings
 from mgt.training.stage import Stage
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 from torch.utils.data import Dataset
 
-from mgt.models.batch import Item, under_budget
+from mgt.nn.batching import Item, under_budget
 
 Seeded = tuple[Any, int]  # an example, and the seed of its random changes
 
@@ -40,7 +40,7 @@ class Stage:
     rates: dict[str, float] = field(default_factory=dict)
 
 
-class Steps(Dataset[tuple[list[Any], bool]]):
+class EpochSteps(Dataset[tuple[list[Any], bool]]):
     """One process's micro-batches for each step of an epoch, and whether they count."""
 
     def __init__(

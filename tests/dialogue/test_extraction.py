@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mgt import Evidence, Extractor, as_dialogue
-from mgt.inference.extractor import SHIPPED
+from mgt.dialogue.prediction.extractor import SHIPPED
 from mgt.text.lattice import WORD
 from mgt.text.vocabulary import NUMERIC
 from tests.commands import assignments, mgt, refusal

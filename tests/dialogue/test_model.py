@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.plain_reading import PlainReader
 from mgt import Extractor, InputError, Message, Segmenter, build_lattice
-from mgt.corpora.windows import sliding
-from mgt.inference.reading import Reader
-from mgt.models import folder, hardware
-from mgt.models.hardware import Dropout
-from mgt.models.mgt import MGT
-from mgt.models.pages import Targets
-from mgt.models.repeats import distinct_states
-from mgt.models.samples import Packed, Sample
+from mgt.dialogue.labels import LabelSet
+from mgt.dialogue.model.decoder_inputs import Targets
+from mgt.dialogue.model.mgt import MGT
+from mgt.dialogue.model.samples import Packed, Sample
+from mgt.dialogue.prediction.reading import Reader
+from mgt.dialogue.prediction.repeats import distinct_states
+from mgt.dialogue.settings import DialogueSettings
+from mgt.dialogue.training.pretraining import MaskedExamples
+from mgt.dialogue.windows import sliding
+from mgt.io import model_folder
 from mgt.records import Label
-from mgt.settings import DialogueSettings
-from mgt.text.labels import LabelSet
 from mgt.text.lattice import CHARACTER, WORD
 from mgt.text.vocabulary import MASKED_WORD, Vocabulary
-from mgt.training.masked_lattice import MaskedExamples
 from tests.attention.cases import MASKS
 from tests.dialogue.corpus import TINY
 
@@ -44,9 +44,9 @@ def random_model(terms=4, end_bias=-1.5, most=4, **settings):
     return model
 
 
-def read(model, windows, **options):
+def read(model, windows, reader=Reader, **options):
     return [
-        r.labels for r in Reader(model, **options).read([(model.prepare(MESSAGES), windows)])[0]
+        r.labels for r in reader(model, **options).read([(model.prepare(MESSAGES), windows)])[0]
     ]
 
 
@@ -60,7 +60,7 @@ def test_cached_search_equals_uncached_and_ignores_the_batch(context, beam):
     together = read(model, windows, beam=beam)
     assert max(map(len, together)) > 3
     alone = [read(model, [window], beam=beam)[0] for window in windows]
-    for other in (read(model, windows, beam=beam, cached=False), alone):
+    for other in (read(model, windows, PlainReader, beam=beam), alone):
         assert list(map(list, other)) == list(map(list, together))
         assert other == [pytest.approx(labels, abs=1e-4) for labels in together]
 
@@ -84,7 +84,7 @@ def test_sharing_states_between_windows_changes_none(settings):
     reader = Reader(model)
     dialogues = model.prepare(MESSAGES), model.prepare(MESSAGES[::-1])
     packed = Packed([s for d in dialogues for s in reader.samples(d, windows)], model.settings)
-    torch.testing.assert_close(reader.encode(packed), Reader(model, cached=False).encode(packed))
+    torch.testing.assert_close(reader.encode(packed), PlainReader(model).encode(packed))
 
 
 def test_sliding_windows_share_their_first_layers():
@@ -93,16 +93,6 @@ def test_sliding_windows_share_their_first_layers():
     packed = Packed(Reader(model).samples(encoded, sliding(40)), model.settings)
     copies = [len(level.tokens) / len(encoded.ids) for level in distinct_states(packed)[1:]]
     assert copies == pytest.approx([1.2, 2.9, 4.5], abs=0.1)
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize("shape", [(3,), (32,), (7, 5), (1025,)])
-@pytest.mark.parametrize("bias", [True, False])
-@torch.no_grad()
-def test_linear_through_onednn_is_torchs(shape, bias, monkeypatch):
-    monkeypatch.setattr(hardware, "_mkl_ignores_avx512", lambda: True)
-    layer, x = hardware.Linear(20, 9, bias), torch.randn(*shape, 40)[..., ::2]
-    torch.testing.assert_close(layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias))
 
 
 @torch.no_grad()
@@ -156,13 +146,6 @@ def test_masking_a_character_masks_every_word_over_it():
         assert (batch.encoder.ids[word] == MASKED_WORD) == covers
 
 
-def test_the_cpus_dropout_has_its_rate_and_keeps_the_mean():
-    torch.manual_seed(0)
-    dropped = Dropout(0.1)(torch.ones(100_001))
-    assert float((dropped == 0).float().mean()) == pytest.approx(0.1, abs=0.004)
-    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.9])
-
-
 def test_a_folder_holds_the_whole_model_and_no_pickle(tmp_path):
     random_model(end_bias=0).save(tmp_path)
     (model := random_model()).save(tmp_path)
@@ -197,7 +180,7 @@ def edited(**changes):
         ("*.json", lambda p: p.write_text("{}"), "lacks 'format_version'"),
         ("*.json", lambda p: p.unlink(), "not a model folder"),
         ("*.json", edited(vocabulary=[]), "damaged model"),
-        ("*.json", edited(format_version=folder.FORMAT_VERSION + 1), "upgrade mgt-attention"),
+        ("*.json", edited(format_version=model_folder.FORMAT_VERSION + 1), "upgrade mgt-attention"),
         ("*.json", edited(kind="joint"), "mgt spans predict"),
     ],
 )

@@ -4,8 +4,7 @@ import zipfile
 import pytest
 
 from mgt import InputError, Message, as_dialogue, read_dialogues
-from mgt.corpora import dialogues
-from mgt.corpora.windows import labelled_windows
+from mgt.dialogue.readers import dialogues
 from mgt.records import Label, Span, Window
 
 EXPECTED = (Message("doctor", "有没有发热？"), Message("patient", "没有，10:30量过。"))
@@ -211,4 +210,4 @@ def test_both_chunyu_forms(read):
     ],
 )
 def test_the_corpora_have_the_papers_windows(data, name, windows):
-    assert sum(len(labelled_windows(d)) for d in read_dialogues(data / name)) == windows
+    assert sum(len(d.windows) for d in read_dialogues(data / name)) == windows

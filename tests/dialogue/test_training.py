@@ -11,16 +11,19 @@ import torch
 from safetensors.torch import load_file
 
 from mgt import Extractor, as_dialogue, read_dialogues
-from mgt.models.mgt import MGT
+from mgt.dialogue.model.mgt import MGT
+from mgt.dialogue.training.answer_swaps import with_swapped_answers
+from mgt.io import model_folder
 from mgt.training import checkpoint
-from mgt.training.answer_swaps import with_swapped_answers
 from mgt.training.optimiser import Optimiser
 from tests.commands import assignments, attempt, mgt, refusal
 from tests.dialogue import corpus
 from tests.dialogue.corpus import QUICK
 
 # Where a true gradient is 0, as for the keys' bias, a tiny epsilon makes a step of rounding noise.
+# On the CPU, since two processes cannot share a GPU, and a GPU's atomics add in any order.
 TWO_STAGES = [
+    "--device=cpu",
     *QUICK,
     *assignments(
         epochs=2,
@@ -176,7 +179,7 @@ def test_no_interruption_changes_the_weights(files, tmp_path, request):
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with mock.patch.object(checkpoint, "save_file", full_disk):
+    with mock.patch.object(model_folder, "save_file", full_disk):
         assert "No space left" in refusal(*arguments)
     killed = subprocess.run([sys.executable, "-c", KILLED, *arguments], cwd=request.config.rootpath)
     assert killed.returncode == -signal.SIGKILL
@@ -212,7 +215,7 @@ def test_a_finished_model_is_replaced_only_when_asked(files, tmp_path):
 def test_the_epoch_with_the_best_dev_score_is_kept(files, tmp_path):
     scores = [{"full": {"f1": f1}, "term": {"f1": f1}} for f1 in (0.2, 0.9, 0.5)]
     with (
-        mock.patch("mgt.training.dialogue.summarise", side_effect=scores),
+        mock.patch("mgt.dialogue.training.train.summarise", side_effect=scores),
         mock.patch.object(MGT, "save") as save,
     ):
         mgt("train", *files, *QUICK, "--set", "epochs=3", "--out", tmp_path)

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from mgt import InputError, Mention
-from mgt.corpora import brat
-from mgt.metrics.mentions import score_mentions
 from mgt.records import Report
+from mgt.spans import brat
+from mgt.spans.scoring import score_mentions
 from tests.commands import mgt, refusal
 
 

@@ -1,1 +1,0 @@
-"""Readers. Each yields the records of `mgt.records`."""

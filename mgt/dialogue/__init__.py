@@ -1,0 +1,1 @@
+"""The dialogue model: the terms of a consultation, and their statuses."""

@@ -1,0 +1,1 @@
+"""The network, and the packed batches that it takes."""

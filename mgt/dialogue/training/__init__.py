@@ -1,0 +1,1 @@
+"""From labelled dialogues to the stages that the loop runs."""

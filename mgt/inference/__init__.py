@@ -1,1 +1,0 @@
-"""Running trained models, and writing their results."""

@@ -1,1 +1,0 @@
-"""The networks, their inputs, and their folder on disk."""

@@ -1,0 +1,1 @@
+"""The span model: the mentions of a report, and their codes."""
