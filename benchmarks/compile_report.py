@@ -21,10 +21,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from benchmarks import workloads
-from lattice_attn import Layout, dropout
-from lattice_attn.call import Call
-from lattice_attn.fused import launcher, passes
+from benchmarks import lattices
+from lattice_attn import Layout, lattice_attention
+from lattice_attn.backends.fused import launcher
 
 
 @contextmanager
@@ -42,6 +41,7 @@ def compiling_for(capability: int) -> Iterator[dict[str, list[Any]]]:
     driver = mock.Mock()
     driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
     driver.get_current_device.return_value = capability  # Triton keeps a cache for each device
+    driver.get_active_torch_device.return_value = torch.device("cpu")
     with (
         mock.patch.object(triton.runtime.driver, "_active", driver),
         mock.patch.object(launcher.Launcher, "run", compile_only),
@@ -52,27 +52,16 @@ def compiling_for(capability: int) -> Iterator[dict[str, list[Any]]]:
 def forward_and_backward(
     layout: Layout, dtype: torch.dtype, heads: int, dim: int, dropout_p: float = 0.0
 ) -> None:
-    rows = torch.zeros(layout.tokens, heads, dim, dtype=dtype)
     widths = [len(layout.widths)] * 2 if layout.position == "fourpos" else []
-    table = torch.zeros(*widths, 2 * layout.radius + 1, heads, dim, dtype=dtype)
-    bias = torch.zeros(heads, dim)
-    noise = dropout.draw_noise(layout.tokens, heads, rows.device) if dropout_p else None
-    call = Call(
-        rows,
-        rows,
-        rows,
-        table,
-        bias,
-        bias,
-        noise,
-        layout.plan,
-        layout.split,
-        layout.mask,
-        dropout_p,
-        dim**-0.5,
-        True,
+    rows = torch.zeros(layout.tokens, heads, dim, dtype=dtype, requires_grad=True)
+    table, bias = (
+        rows.new_zeros(*widths, 2 * layout.radius + 1, heads, dim),
+        torch.zeros(heads, dim),
     )
-    passes.backward(call, passes.forward(call), rows)
+    out = lattice_attention(
+        rows, rows, rows, table, layout, bias, bias, dropout_p, backend="triton"
+    )
+    out.backward(out.detach())
 
 
 def resources(kernel: Any) -> dict[str, int]:
@@ -103,12 +92,16 @@ def main() -> None:
     parser.add_argument("--dim", type=int, default=64)
     parser.add_argument("--mask", default="hierarchical")
     parser.add_argument("--position", default="absmin")
+    parser.add_argument("--causal", action="store_true")
+    parser.add_argument("--window", type=int)
+    parser.add_argument("--max-distance", type=int)
     parser.add_argument("--dropout", type=float, default=0.0)
     parser.add_argument("--deterministic", action="store_true")
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
     torch.use_deterministic_algorithms(given.deterministic)
-    layout = workloads.dialogues(2048).layout(given.mask, given.position)
+    limits = {name: getattr(given, name) for name in ("causal", "window", "max_distance")}
+    layout = lattices.dialogues(2048).layout(given.mask, given.position, **limits)
     with compiling_for(given.target) as compiled:
         forward_and_backward(layout, getattr(torch, given.dtype), 4, given.dim, given.dropout)
     report = {name: resources(kernel) for name, (kernel,) in compiled.items()}

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from lattice_attn import lattice_attention
-from lattice_attn.reference import absmin
+from lattice_attn.backends.reference import absmin
 
 BUCKET_EDGES = {"cuda": [32, 64, 128, 256, 1024], "cpu": [16, 32, 48, 64, 96, 128, 256, 1024]}
 # FlexAttention's default tiles run out of shared memory on this score_mod.
@@ -43,7 +43,7 @@ def bucketed(spans, layout, dropout_p, compiled=False):
     on_device = partial(torch.as_tensor, device=layout.device)
     head, tail = on_device(spans.head), on_device(spans.tail)
     measure, width = _distances(head, tail, layout)
-    bounds = _segment_bounds(spans, layout.mask)
+    bounds = _segment_bounds(spans, layout.mask.name)
     lengths = np.diff(bounds)
     bucket_of = np.searchsorted(BUCKET_EDGES[layout.device.type], lengths)
     buckets = []
@@ -59,12 +59,12 @@ def bucketed(spans, layout, dropout_p, compiled=False):
     kept = kept.nonzero()[:, 0]
     restore = kept[padded[kept].argsort()]
 
-    i, j = map(on_device, _links(spans, bounds, layout.mask))
+    i, j = map(on_device, _links(spans, bounds, layout.mask.name))
     linked, owner = i.unique(return_inverse=True)
     part = width[i] * len(layout.widths) + width[j]
     link_rows = part * (2 * layout.radius + 1) + layout.radius + measure(i, j)
     # Only a turn's first token, its role, needs its log-sum-exp, unless all tokens have links.
-    lse_rows = slice(None if layout.mask == "interlace" else 1)
+    lse_rows = slice(None if layout.mask.name == "interlace" else 1)
     lse_tokens = torch.cat([rows[:, lse_rows].flatten() for rows, *_ in buckets])
     lse_place = torch.zeros_like(head).scatter_(
         0, lse_tokens, on_device(np.arange(len(lse_tokens)))
@@ -157,11 +157,13 @@ def flex(spans, layout, dropout_p):
 
     def sees(batch, h, i, j):
         back, same = turn[i] - turn[j], sample[i] == sample[j]
-        if layout.mask == "hierarchical":
+        if layout.mask.name == "hierarchical":
             return same & ((back == 0) | (is_role[i] & is_role[j] & (back.abs() == 1)))
-        if layout.mask == "full":
+        if layout.mask.name == "full":
             return same
-        return same & ((back == 0) | (is_role[i if layout.mask == "adjacent" else j] & (back == 1)))
+        return same & (
+            (back == 0) | (is_role[i if layout.mask.name == "adjacent" else j] & (back == 1))
+        )
 
     build = _compiled(create_block_mask) if head.is_cuda else create_block_mask
     mask = build(sees, None, None, tokens, tokens, layout.device)
@@ -191,7 +193,7 @@ def flash_without_positions(spans, layout, dropout_p):
     """Not our function: no position term and no links. It shows what those cost."""
     from torch.nn.attention.varlen import varlen_attn
 
-    bounds = _segment_bounds(spans, layout.mask)
+    bounds = _segment_bounds(spans, layout.mask.name)
     offsets, longest = (
         torch.as_tensor(bounds, device=layout.device).int(),
         int(np.diff(bounds).max()),

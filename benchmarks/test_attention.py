@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import peers, workloads
+from benchmarks import lattices, peers
 from benchmarks.measuring import DEVICE, ON_GPU
 
 LARGE = 262_144 if ON_GPU else 32_768
@@ -33,12 +33,12 @@ class Case:
 
     def spans(self, corpus):
         if self.flat:
-            return workloads.flat(self.tokens // 320, 200)
+            return lattices.flat(self.tokens // 320, 200)
         if self.sample_tokens:
-            return workloads.fixed_samples(self.tokens, self.sample_tokens, corpus)
+            return lattices.fixed_samples(self.tokens, self.sample_tokens, corpus)
         if self.long_turn:
-            return workloads.with_long_turn(self.tokens, self.long_turn, corpus)
-        return workloads.dialogues(self.tokens, corpus)
+            return lattices.with_long_turn(self.tokens, self.long_turn, corpus)
+        return lattices.dialogues(self.tokens, corpus)
 
 
 OTHER_DTYPES = {torch.bfloat16, torch.float32, torch.float16} - {USUAL_DTYPE}
@@ -138,7 +138,7 @@ def _can_run(peer, case, spans):
 @pytest.mark.parametrize("copies", [1, 10])
 def test_growth(copies, corpus, measure):
     """The same turns, and ten times as many."""
-    spans = workloads.dialogues(LARGE // 10, corpus)
+    spans = lattices.dialogues(LARGE // 10, corpus)
     many = spans._make(np.tile(column, copies) for column in spans)
     shift = np.repeat(np.arange(copies), len(spans.head)) * (spans.sample.max() + 1)
     layout = many._replace(sample=many.sample + shift).layout().to(DEVICE)

@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import lattice_attn
-from benchmarks import workloads
+from benchmarks import lattices
 from benchmarks.measuring import DEVICE, ON_GPU
 from examples.flat_stand_in import Encoder
 
@@ -18,7 +18,7 @@ BATCH = 10
 
 @pytest.mark.parametrize("characters", [50, 100, 200, 700])
 def test_flat(characters, wanted, measure):
-    spans = workloads.flat(BATCH, characters)
+    spans = lattices.flat(BATCH, characters)
     lengths = np.bincount(spans.sample)
     pos_s, pos_e = (
         pad_sequence(list(torch.from_numpy(x).split(lengths.tolist())), True).to(DEVICE)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import workloads
+from benchmarks import lattices
 
 ORDERS = {
     "in text order": lambda spans: np.arange(len(spans.head)),
@@ -23,7 +23,7 @@ CASES = [
 
 @pytest.mark.parametrize(("tokens", "mask", "position", "order"), CASES)
 def test_layout(tokens, mask, position, order, corpus, measure):
-    spans = workloads.dialogues(tokens, corpus)
+    spans = lattices.dialogues(tokens, corpus)
     spans = spans._make(column[ORDERS[order](spans)] for column in spans)
     workload = f"{tokens:,} tokens, {mask}, {position}, {order}"
     measure(workload, {"ours": lambda: spans.layout(mask, position)}, memory=False)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import lattice_attn
-from benchmarks import peers, workloads
+from benchmarks import lattices, peers
 from benchmarks.measuring import DEVICE, ON_GPU
 
 WIDTH, HEADS, LAYERS = 256, 4, 3
@@ -37,7 +37,7 @@ def stepping(forward, modules, precision):
 @PRECISIONS
 @pytest.mark.parametrize("tokens", [300, 5000, *[100_000] * ON_GPU])
 def test_lattice_attention(tokens, precision, corpus, measure):
-    batches = [workloads.dialogues(tokens, corpus, seed) for seed in range(BATCHES)]
+    batches = [lattices.dialogues(tokens, corpus, seed) for seed in range(BATCHES)]
     layers = nn.ModuleList(lattice_attn.LatticeAttention(WIDTH, HEADS) for _ in range(LAYERS))
     layers, x = layers.to(DEVICE), torch.randn(tokens, WIDTH, device=DEVICE)
 

@@ -11,7 +11,8 @@ from torch import nn
 
 from benchmarks import peers, workloads
 from benchmarks.measuring import ON_GPU
-from lattice_attn import reference
+from lattice_attn.backends import reference
+from lattice_attn.masks import MASKS
 from mgt.dialogue.settings import DialogueSettings
 from mgt.dialogue.training.train import build_stages
 from mgt.nn.batching import under_budget
@@ -36,7 +37,7 @@ class PaddedEncoder(nn.Module):
     def forward(self, batch):
         encoder, layout = self.encoder, batch.last_layout
         grid = reference.sample_grid(layout)
-        spans = layout.plan.spans[grid].long()
+        spans = layout.spans[grid].long()
         spans[..., 2].masked_fill_(grid < 0, -1)
         head, tail = spans[..., 0], spans[..., 1]
         distance = reference.absmin(
@@ -45,7 +46,8 @@ class PaddedEncoder(nn.Module):
         column = layout.radius + distance.clamp(-layout.radius, layout.radius)
         masks = encoder.settings.layer_masks
         hidden = {
-            mask: ~reference.visible(spans, mask) & (grid >= 0)[:, :, None] for mask in set(masks)
+            mask: ~reference.visible(spans, MASKS[mask]) & (grid >= 0)[:, :, None]
+            for mask in set(masks)
         }
         x = encoder.embedding(batch.ids[grid]) * encoder.settings.width**0.5
         x = encoder.dropout(in_compute_dtype(x))

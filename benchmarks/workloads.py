@@ -1,84 +1,15 @@
-"""Lattices to measure on: a corpus's real turns, or seeded ones of the same lengths."""
+"""Labelled dialogues to measure the models on: a corpus's, or seeded ones."""
 
-from collections.abc import Iterator
-from functools import cache
 from itertools import cycle, islice
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lattice_attn import Layout
+from benchmarks.lattices import TURNS_IN_DIALOGUE, turn_characters
 from mgt.dialogue.readers.dialogues import read_dialogues
 from mgt.records import Dialogue, Label, Message, Role, Span
-from mgt.text.lattice import ROLE, build_lattice
 
-# With these a turn's tokens have about the median (26) and 90th percentile (76) of Chunyu's.
-MEDIAN_CHARACTERS, SPREAD = 15, 0.85
-WORD_WIDTHS = [0.52, 0.41, 0.05, 0.02]
-TURNS_IN_DIALOGUE = (8, 28)
-SEED_STRIDE = 11  # each seed starts this many dialogues further into a corpus
 TERMS = ["咳嗽", "发热", "腹泻", "呕吐", "鼻塞", "皮疹"]
 FILLERS = ["孩子", "今天", "晚上", "有点", "没有", "吃", "了", "的", "吗", "，"]
-
-
-class Spans(NamedTuple):
-    """A row for each token, in the order of the text."""
-
-    head: NDArray[np.int64]
-    tail: NDArray[np.int64]
-    sample: NDArray[np.int64]
-    turn: NDArray[np.int64]
-    is_role: NDArray[np.bool_]
-
-    def layout(self, mask: str = "hierarchical", position: str = "absmin") -> Layout:
-        return Layout.from_spans(*self, mask=mask, position=position)
-
-
-def dialogues(tokens: int, corpus: str | None = None, seed: int = 0) -> Spans:
-    """Whole dialogues, from the corpus over and over or else generated, cut off at `tokens`."""
-    parts, total = [], 0
-    real = islice(cycle(_read(corpus)), seed * SEED_STRIDE, None) if corpus else None
-    for part in real or _generated(np.random.default_rng(seed)):
-        parts.append(part)
-        total += len(part)
-        if total >= tokens:
-            break
-    return _joined(parts, tokens)
-
-
-def fixed_samples(tokens: int, sample_tokens: int, corpus: str | None = None) -> Spans:
-    """The same text, run together and cut into samples of one length, each a single turn."""
-    spans = dialogues(tokens, corpus)
-    ends = np.maximum.reduceat(spans.tail, np.flatnonzero(np.diff(spans.sample, prepend=-1))) + 1
-    shift = (ends.cumsum() - ends)[spans.sample]
-    sample = np.arange(tokens) // sample_tokens
-    shift -= (spans.head + shift)[sample * sample_tokens]
-    return Spans(spans.head + shift, spans.tail + shift, sample, sample * 0, sample < 0)
-
-
-def with_long_turn(tokens: int, characters: int, corpus: str | None = None) -> Spans:
-    """One very long turn among ordinary ones."""
-    long = _joined([_dialogue([characters], np.random.default_rng(0))], None)
-    rest = dialogues(tokens - len(long.head), corpus)
-    return Spans(
-        *map(np.concatenate, zip(long, rest._replace(sample=rest.sample + 1), strict=True))
-    )
-
-
-def flat(batch: int, characters: int) -> Spans:
-    """FLAT's input: the characters, then overlapping lexicon words of two to six of them."""
-    random, parts = np.random.default_rng(0), []
-    for _ in range(batch):
-        places = np.arange(characters)
-        words = [
-            (start, start + width - 1)
-            for width, chance in zip(range(2, 7), [0.4, 0.1, 0.05, 0.02, 0.01], strict=True)
-            for start in np.flatnonzero(random.random(characters - width + 1) < chance)
-        ]
-        spans = np.concatenate([np.stack([places, places], 1), sorted(words)])
-        parts.append(np.pad(spans, ((0, 0), (0, 2))))
-    return _joined(parts, None)
 
 
 def consultations(count: int, corpus: str | None = None) -> list[Dialogue]:
@@ -88,7 +19,7 @@ def consultations(count: int, corpus: str | None = None) -> list[Dialogue]:
     random = np.random.default_rng(0)
 
     def message(role: Role) -> Message:
-        words = random.choice(FILLERS, _turn_characters(random, 1)[0] * 2 // 3 + 1).tolist()
+        words = random.choice(FILLERS, turn_characters(random, 1)[0] * 2 // 3 + 1).tolist()
         if random.random() < 0.6:
             return Message(role, "".join(words), ())
         term, status = str(random.choice(TERMS)), str(random.choice(["present", "absent"]))
@@ -99,37 +30,3 @@ def consultations(count: int, corpus: str | None = None) -> list[Dialogue]:
         Dialogue(str(number), tuple(message(("patient", "doctor")[t % 2]) for t in range(size)))
         for number, size in enumerate(sizes)
     ]
-
-
-def _turn_characters(random: np.random.Generator, turns: int) -> list[int]:
-    return np.ceil(random.lognormal(np.log(MEDIAN_CHARACTERS), SPREAD, turns)).astype(int).tolist()
-
-
-def _joined(parts: list[NDArray[np.int64]], tokens: int | None) -> Spans:
-    head, tail, turn, is_role = np.concatenate(parts)[:tokens].T.copy()
-    sample = np.repeat(np.arange(len(parts)), list(map(len, parts)))[:tokens]
-    return Spans(head, tail, sample, turn, is_role.astype(bool))
-
-
-@cache
-def _read(corpus: str) -> list[NDArray[np.int64]]:
-    lattices = (build_lattice(dialogue.messages) for dialogue in read_dialogues(corpus))
-    return [np.stack([x.head, x.tail, x.turn, x.kind == ROLE], 1) for x in lattices]
-
-
-def _generated(random: np.random.Generator) -> Iterator[NDArray[np.int64]]:
-    while True:
-        yield _dialogue(_turn_characters(random, int(random.integers(*TURNS_IN_DIALOGUE))), random)
-
-
-def _dialogue(turn_characters: list[int], random: np.random.Generator) -> NDArray[np.int64]:
-    rows, at = [], 0
-    for turn, characters in enumerate(turn_characters):
-        rows.append((at, at, turn, 1))
-        at, stop = at + 1, at + 1 + characters
-        for extent in random.choice(len(WORD_WIDTHS), characters, p=WORD_WIDTHS).tolist():
-            if at < stop:
-                tail = min(at + extent, stop - 1)
-                rows += [(at, tail, turn, 0), *((p, p, turn, 0) for p in range(at, tail + 1))]
-                at = tail + 1
-    return np.array(rows)

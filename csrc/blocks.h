@@ -7,9 +7,10 @@ namespace lattice {
 
 constexpr i32 kWholeSegment = 512;  // a longer segment is cut, which keeps memory linear
 constexpr i32 kQueriesAtOnce = 256;
+constexpr i32 kNarrowedQueries = 64;  // at once under a window or a causal mask, which hide much
 constexpr i64 kBucketCost = 12000;  // the calls for one more bucket cost about this many pairs
 
-// These two records are read by kernels/lattice_attn/blocks.py.
+// These two records are read by kernels/lattice_attn/backends/blocked/geometry.py.
 struct Block {
   Range queries, keys;
 };
@@ -23,9 +24,9 @@ struct Bucket {
 };
 
 struct Blocking {
-  std::vector<Block> blocks;
-  std::vector<Bucket> buckets;
-  i32 radius = 0;
+  Records<Block> blocks;
+  Records<Bucket> buckets;
+  Records<i32> members;  // the lattice's, and any further lists
 };
 
 class Blocker {
@@ -33,11 +34,12 @@ class Blocker {
   explicit Blocker(const Lattice& lattice) : lattice_(lattice) {}
 
   Blocking run(const std::vector<Crossing>& crossings) {
+    out_.members = lattice_.members;
     for (size_t index = 0; index < crossings.size(); ++index) {
       const Segment& segment = lattice_.segments[index];
       add(segment.all, segment.all, {segment.low, segment.high}, false);
       if (const Range keys = crossings[index].partners; keys.size) {
-        add(crossings[index].own(segment), keys, extent_of(keys), true);
+        add(crossings[index].own(segment), keys, extent_of(lattice_, keys), true);
       }
     }
     std::vector<i32> order(pieces_.size()), scratch;
@@ -58,34 +60,59 @@ class Blocker {
     Block block;
     Bucket shape;
   };
-  struct Extent {
-    i32 low, high;
-  };
-
-  Extent extent_of(Range range) const {
-    Extent extent{INT32_MAX, INT32_MIN};
-    for (i32 i = range.start; i < range.stop(); ++i) {
-      const Span& span = lattice_.spans[lattice_.members[i]];
-      extent = {std::min(extent.low, span.head), std::max(extent.high, span.tail)};
-    }
-    return extent;
-  }
+  using Extent = std::pair<i32, i32>;  // lowest head, highest tail
 
   void add(Range queries, Range keys, Extent of_keys, bool crossing) {
-    const i32 most = keys.size > kWholeSegment ? kQueriesAtOnce : kWholeSegment;
+    const bool narrows = lattice_.mask.is_narrowed() && !crossing && keys.size > kNarrowedQueries;
+    const i32 most = narrows                     ? kNarrowedQueries
+                     : keys.size > kWholeSegment ? kQueriesAtOnce
+                                                 : kWholeSegment;
+    if (narrows && lattice_.fourpos) keys = by_head(keys);
     const auto class_at = [&](i32 i) { return lattice_.class_of(lattice_.members[i]); };
     for (i32 start = queries.start, stop; start < queries.stop(); start = stop) {
       stop = std::min(queries.stop(), start + most);
       for (i32 i = start; lattice_.fourpos && i < stop; ++i) {
         if (class_at(i) != class_at(start)) stop = i;
       }
-      const Range part{start, stop - start};
-      const Extent own = !crossing && part.size == keys.size ? of_keys : extent_of(part);
-      const i32 lowest = own.low - of_keys.high, highest = own.high - of_keys.low;
-      out_.radius = std::max({out_.radius, -lowest, highest});
+      const Range part{start, stop - start}, seen = narrows ? in_reach(part, keys) : keys;
+      const Extent own = !crossing && part.size == keys.size ? of_keys : extent_of(lattice_, part);
+      if (narrows) {
+        const Bounds bounds = bounds_of(seen);
+        of_keys = {i32(bounds.first_head), i32(bounds.last_tail)};
+      }
+      const i32 limit = lattice_.mask.farthest();
+      const i32 lowest = std::clamp(own.first - of_keys.second, -limit, limit);
+      const i32 highest = std::clamp(own.second - of_keys.first, -limit, limit);
       pieces_.push_back(
-          {{part, keys}, {0, 0, part.size, keys.size, lowest, highest, class_at(start), crossing}});
+          {{part, seen}, {0, 0, part.size, seen.size, lowest, highest, class_at(start), crossing}});
     }
+  }
+
+  Bounds bounds_of(Range range) const {
+    return lattice_.bounds_of(&out_.members[range.start], &out_.members[range.start] + range.size);
+  }
+
+  // A further list of these members, in the order of their heads alone.
+  Range by_head(Range range) {
+    auto& members = out_.members;
+    const Range sorted{i32(members.size()), range.size};
+    const auto first = lattice_.members.begin() + range.start;
+    members.insert(members.end(), first, first + range.size);
+    std::stable_sort(members.begin() + sorted.start, members.end(),
+                     [&](i32 a, i32 b) { return lattice_.spans[a].head < lattice_.spans[b].head; });
+    return sorted;
+  }
+
+  // The run of `keys`, which are in the order of their heads, that holds all that `queries` see.
+  Range in_reach(Range queries, Range keys) const {
+    const Bounds bounds = bounds_of(queries);
+    const auto from = [&](i64 head) {
+      const auto first = out_.members.begin() + keys.start;
+      const auto is_before = [&](i32 token) { return lattice_.spans[token].head < head; };
+      return i32(std::partition_point(first, first + keys.size, is_before) - out_.members.begin());
+    };
+    const i32 start = from(bounds.first_head - lattice_.mask.before);
+    return {start, from(lattice_.mask.last_seen(bounds) + 1) - start};
   }
 
   // Joins the last bucket while that pads fewer pairs than a new bucket would cost.
@@ -100,7 +127,8 @@ class Blocker {
       const i64 padded = i64{queries} * last.keys * (index + 1 - last.start) - pairs_ - pairs;
       const bool alike = last.crossing == shape.crossing && last.width_class == shape.width_class;
       // The parts of a long segment each keep their own window of distances.
-      const bool is_part = !last.crossing && last.keys > kWholeSegment;
+      const bool is_part = !last.crossing && last.keys > kWholeSegment &&
+                           (last.lowest != shape.lowest || last.highest != shape.highest);
       if (alike && padded <= kBucketCost && !is_part) {
         last.stop = index + 1;
         last.queries = queries;

@@ -1,21 +1,29 @@
-// Checks the spans and groups them into segments: sets of tokens that all see each other.
+// Checks the spans and groups them into segments: turns, or under `full` samples.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "mask.h"
+
 namespace lattice {
 
-using i32 = std::int32_t;
-using i64 = std::int64_t;
-
-enum class Mask { hierarchical, adjacent, interlace, full };
-
 constexpr i64 kLimit = i64{1} << 29;  // sums and differences of positions then fit 32 bits
+
+// A vector whose `resize` leaves new records unwritten, since large ones are all written anyway.
+template <class T>
+struct Unwritten : std::allocator<T> {
+  template <class U> struct rebind { using other = Unwritten<U>; };
+  template <class U> void construct(U*) {}
+  template <class U, class V> void construct(U* at, V&& value) { new (at) U(std::forward<V>(value)); }
+};
+template <class T>
+using Records = std::vector<T, Unwritten<T>>;
 
 struct Columns {  // all but head and tail may be null
   i64 size;
@@ -30,6 +38,7 @@ struct Span {
   i32 turn() const { return turn_role >> 1; }
   bool is_role() const { return turn_role & 1; }
   i32 width() const { return tail - head + 1; }
+  i64 segment(const Mask& mask) const { return i64{sample} << 32 | (mask.by_turn ? turn() : 0); }
 };
 
 struct Range {  // of `members`
@@ -45,15 +54,26 @@ struct Segment {
 };
 
 struct Lattice {
-  std::vector<Span> spans;
-  std::vector<i32> members;  // tokens by segment, width class and head; then shorter lists of them
+  Records<Span> spans;
+  Records<i32> members;  // tokens by segment, width class and head; then shorter lists of them
   std::vector<Segment> segments;
   std::vector<i32> padding;
   std::vector<i32> widths;       // distinct, ascending
-  std::vector<i32> width_class;  // for FourPos, each token's place in `widths`; else empty
+  Records<i32> width_class;  // for FourPos, each token's place in `widths`; else empty
 
+  Mask mask{};
   bool fourpos = false;
   i32 class_of(i32 token) const { return fourpos ? width_class[token] : 0; }
+
+  Bounds bounds_of(const i32* first, const i32* last) const {
+    Bounds bounds{kLimit, -kLimit, kLimit, -kLimit};
+    for (; first != last; ++first) {
+      const i64 head = spans[*first].head, tail = spans[*first].tail;
+      bounds = {std::min(bounds.first_head, head), std::max(bounds.last_head, head),
+                std::min(bounds.first_tail, tail), std::max(bounds.last_tail, tail)};
+    }
+    return bounds;
+  }
 };
 
 [[noreturn]] inline void refuse(const char* name, i64 token, i64 value, const std::string& cause) {
@@ -91,20 +111,42 @@ void sort_by(i32* first, i32* last, Key key, std::vector<i32>& scratch) {
   }
 }
 
-inline void find_widths(Lattice& lattice) {
-  std::array<bool, 256> seen{};
+// Fills `spans`, `members`, `padding` and `widths`. True if the segments come one after another.
+inline bool read_spans(const Columns& in, Lattice& lattice) {
   auto& widths = lattice.widths;
-  for (i32 token : lattice.members) {
-    const i32 width = lattice.spans[token].width();
-    if (width < 256 && seen[width]) continue;
-    if (width < 256) seen[width] = true;
-    widths.push_back(width);
+  lattice.spans.resize(in.size);
+  lattice.members.reserve(in.size + in.size / 4);
+  lattice.members.resize(in.size);
+  Span* spans = lattice.spans.data();
+  i32* member = lattice.members.data();
+  std::array<bool, 256> seen{};
+  bool in_order = true;
+  for (i64 i = 0, previous = 0; i < in.size; ++i) {
+    if (in.padding && in.padding[i]) {
+      spans[i] = {0, 0, -1, 0};
+      lattice.padding.push_back(i32(i));
+      continue;
+    }
+    const Span span = spans[i] = checked_span(in, i);
+    *member++ = i32(i);
+    const i64 segment = span.segment(lattice.mask);
+    in_order &= segment >= previous;
+    previous = segment;
+    if (const i32 width = span.width(); width >= 256 || !seen[width]) {
+      if (width < 256) seen[width] = true;
+      widths.push_back(width);
+    }
   }
+  lattice.members.resize(member - lattice.members.data());
   if (widths.empty()) widths.push_back(1);  // so that a FourPos table is never empty
   std::sort(widths.begin(), widths.end());
   widths.erase(std::unique(widths.begin(), widths.end()), widths.end());
-  if (!lattice.fourpos) return;
-  lattice.width_class.resize(lattice.spans.size());
+  return in_order;
+}
+
+inline void find_width_classes(Lattice& lattice) {
+  const auto& widths = lattice.widths;
+  lattice.width_class.assign(lattice.spans.size(), 0);
   for (i32 token : lattice.members) {
     const i32 width = lattice.spans[token].width();
     // The common widths run from 1 with no gap, which spares them the search.
@@ -116,54 +158,50 @@ inline void find_widths(Lattice& lattice) {
 }
 
 // Spans of more than `widest` positions are listed apart, since no tile can hold them.
-inline Lattice group(const Columns& in, Mask mask, bool fourpos, i32 widest) {
+inline Lattice group(const Columns& in, const Mask& mask, bool fourpos, i32 widest) {
   if (in.size >= kLimit) throw std::invalid_argument("head has 2**29 tokens or more");
   Lattice lattice;
+  lattice.mask = mask;
   lattice.fourpos = fourpos;
-  auto& spans = lattice.spans;
-  auto& members = lattice.members;
-  spans.reserve(in.size);
-  members.reserve(in.size + in.size / 4);
-  for (i64 i = 0; i < in.size; ++i) {
-    const bool is_padding = in.padding && in.padding[i];
-    spans.push_back(is_padding ? Span{0, 0, -1, 0} : checked_span(in, i));
-    (is_padding ? lattice.padding : members).push_back(i32(i));
-  }
-  find_widths(lattice);
+  const bool in_order = read_spans(in, lattice);
+  if (fourpos) find_width_classes(lattice);
 
+  const Span* spans = lattice.spans.data();
+  auto& members = lattice.members;
   std::vector<i32> scratch;
   const i32 live = i32(members.size());
-  const auto segment_of = [&](i32 token) {
-    return i64{spans[token].sample} << 32 | (mask == Mask::full ? 0 : spans[token].turn());
-  };
-  sort_by(members.data(), members.data() + live, segment_of, scratch);
+  const auto segment_of = [&](i32 token) { return spans[token].segment(mask); };
+  if (!in_order) sort_by(members.data(), members.data() + live, segment_of, scratch);
 
   for (i32 start = 0, stop = 0; start < live; start = stop) {
     const Span first = spans[members[start]];
-    const i64 key = segment_of(members[start]);
-    Segment segment{{start, 0}, first.head, first.tail, first.sample, i32(key), {}, {}};
-    segment.roles.start = i32(members.size());
-    for (; stop < live && segment_of(members[stop]) == key; ++stop) {
+    const i64 key = first.segment(mask);
+    const i32 roles = i32(members.size());
+    i32 low = first.head, high = first.tail;
+    bool by_head = true;
+    for (i32 previous = first.head; stop < live; ++stop) {
       const i32 token = members[stop];
-      segment.low = std::min(segment.low, spans[token].head);
-      segment.high = std::max(segment.high, spans[token].tail);
-      if (spans[token].is_role() && mask != Mask::full) members.push_back(token);
+      const Span span = spans[token];
+      if (span.segment(mask) != key) break;
+      low = std::min(low, span.head);
+      high = std::max(high, span.tail);
+      by_head &= span.head >= previous;
+      previous = span.head;
+      if (span.is_role() && mask.by_turn) members.push_back(token);
     }
-    segment.all.size = stop - start;
-    segment.roles.size = i32(members.size()) - segment.roles.start;
     const auto place = [&](i32 token) {
-      return i64{lattice.class_of(token)} << 32 | (spans[token].head - segment.low);
+      return i64{lattice.class_of(token)} << 32 | (spans[token].head - low);
     };
-    sort_by(members.data() + start, members.data() + stop, place, scratch);
+    if (fourpos || !by_head) sort_by(members.data() + start, members.data() + stop, place, scratch);
 
-    segment.wide.start = i32(members.size());
+    const i32 wide = i32(members.size());
     if (!fourpos && lattice.widths.back() > widest) {
       for (i32 i = start; i < stop; ++i) {
         if (const i32 token = members[i]; spans[token].width() > widest) members.push_back(token);
       }
     }
-    segment.wide.size = i32(members.size()) - segment.wide.start;
-    lattice.segments.push_back(segment);
+    lattice.segments.push_back({{start, stop - start}, low, high, first.sample, i32(key),
+                                {roles, wide - roles}, {wide, i32(members.size()) - wide}});
   }
   return lattice;
 }

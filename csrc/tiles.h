@@ -2,6 +2,8 @@
 // distances between two tiles lie in 128 consecutive rows of the table.
 #pragma once
 
+#include <numeric>
+
 #include "segments.h"
 
 namespace lattice {
@@ -9,26 +11,25 @@ namespace lattice {
 constexpr i32 kTile = 64;
 constexpr i32 kTilePositions = kTile - 1;
 
-// These two records are read by kernels/lattice_attn/fused/tiles.py.
+// These two records are read by kernels/lattice_attn/backends/fused/tiles.py.
 struct Tile {
-  i32 first_partner;  // counted from this tile
-  i32 partners;
+  Range keys, queries;  // the tiles that it sees, and those that see it, counted from this one
   i32 low, high;  // lowest head and highest tail, counted from each segment's start
-  i32 reach;      // half the widest span
+  i32 extent;     // the widest span's tail minus its head
   i32 width_class;
 };
 
 struct Slot {
-  i32 token = -1;
-  i32 packed = 0;  // a byte each: head - low, tail - low, segment (from 1), has links
+  i32 token;  // -1 if it is empty
+  i32 packed;  // a byte each: head - low, tail - low, segment (from 1), has links
 };
 
 constexpr i32 kHasLinks = 1 << 24;
 
 struct Tiling {
-  std::vector<Tile> tiles;
-  std::vector<Slot> slots;  // kTile for each tile
-  std::vector<i32> slot_of;
+  Records<Tile> tiles;
+  Records<Slot> slots;  // kTile for each tile
+  Records<i32> slot_of;
   i32 split = 0;  // tiles before this one have several partners; the rest have themselves or none
 };
 
@@ -39,6 +40,7 @@ class Tiler {
   Tiling run() {
     const size_t tokens = lattice_.spans.size();
     out_.slot_of.resize(tokens);
+    entries_.resize(tokens);  // only as many as the largest group has are ever touched
     out_.slots.reserve(tokens + tokens / 2 + kTile);
     // Longest first, so that no long turn starts when the rest of the GPU is done.
     std::vector<Group> groups = pack();
@@ -63,8 +65,6 @@ class Tiler {
   struct Entry {
     i32 token, head, tail, segment, width_class;
   };
-
-  bool is_wide(const Span& span) const { return !lattice_.fourpos && span.width() > kTilePositions; }
 
   // The tokens that a segment adds to its fullest tile, or more than kTile if it needs several.
   i32 load_of(const Segment& segment) const {
@@ -113,55 +113,107 @@ class Tiler {
 
   // Adds the group's tiles, unless there are fewer than `fewest`.
   bool add_group(const Group& group, i32 fewest) {
-    entries_.clear();
+    const bool fourpos = lattice_.fourpos;
+    const Span* spans = lattice_.spans.data();
+    Entry* entry = entries_.data();
     for (i32 index = group.first, number = 1; index >= 0; index = next_[index], ++number) {
-      const Segment& segment = lattice_.segments[index];
-      for (i32 i = segment.all.start; i < segment.all.stop(); ++i) {
-        const i32 token = lattice_.members[i];
-        const Span& span = lattice_.spans[token];
-        const i32 tail = lattice_.fourpos ? span.head : span.tail;  // FourPos measures heads
-        if (is_wide(span)) continue;
-        entries_.push_back(
-            {token, span.head - segment.low, tail - segment.low, number, lattice_.class_of(token)});
+      const Segment segment = lattice_.segments[index];
+      const i32* members = lattice_.members.data() + segment.all.start;
+      for (i32 i = 0; i < segment.all.size; ++i) {
+        const i32 token = members[i];
+        const Span span = spans[token];
+        const i32 tail = fourpos ? span.head : span.tail;  // FourPos measures heads
+        if (segment.wide.size && span.width() > kTilePositions) continue;
+        *entry++ = {token, span.head - segment.low, tail - segment.low, number,
+                    fourpos ? lattice_.width_class[token] : 0};
       }
     }
-    if (lattice_.fourpos && next_[group.first] >= 0) {  // one segment alone is sorted already
-      std::stable_sort(entries_.begin(), entries_.end(),
+    if (fourpos && next_[group.first] >= 0) {  // one segment alone is sorted already
+      std::stable_sort(entries_.data(), entry,
                        [](const Entry& a, const Entry& b) { return a.width_class < b.width_class; });
     }
     const i32 first = i32(out_.tiles.size());
-    for (size_t start = 0; start < entries_.size();) start = add_tile(start);
+    for (const Entry* next = entries_.data(); next < entry;) next = add_tile(next, entry);
     const i32 count = i32(out_.tiles.size()) - first;
-    for (i32 i = 0; i < count; ++i) {
-      out_.tiles[first + i].first_partner = -i;
-      out_.tiles[first + i].partners = count;
+    if (count < fewest) {
+      out_.tiles.resize(first);
+      out_.slots.resize(size_t(first) * kTile);
+      return false;
     }
-    if (count >= fewest) return true;
-    out_.tiles.resize(first);
-    out_.slots.resize(size_t(first) * kTile);
-    return false;
+    for (i32 i = 0; i < count; ++i) out_.tiles[first + i].keys = out_.tiles[first + i].queries = {-i, count};
+    if (lattice_.mask.is_narrowed() && count > 1 && next_[group.first] < 0) narrow(first, count);
+    return true;
   }
 
-  // Takes as many entries from `start` on as fit, and returns the first that does not.
-  size_t add_tile(size_t start) {
-    const Entry& first = entries_[start];
-    Tile tile{0, 0, first.head, first.tail, 0, first.width_class};
-    size_t stop = start;
-    for (; stop < std::min(entries_.size(), start + kTile); ++stop) {
-      const Entry& entry = entries_[stop];
-      const i32 low = std::min(tile.low, entry.head), high = std::max(tile.high, entry.tail);
-      if (high - low >= kTilePositions || entry.width_class != tile.width_class) break;
-      tile.low = low;
-      tile.high = high;
-      tile.reach = std::max(tile.reach, (entry.tail - entry.head) / 2);
+  // Takes as many entries as fit, and returns the first that does not.
+  const Entry* add_tile(const Entry* first, const Entry* end) {
+    i32 low = first->head, high = first->tail, extent = 0;
+    const Entry* stop = first;
+    for (end = first + std::min<ptrdiff_t>(end - first, kTile); stop < end; ++stop) {
+      const i32 new_low = std::min(low, stop->head), new_high = std::max(high, stop->tail);
+      if (new_high - new_low >= kTilePositions || stop->width_class != first->width_class) break;
+      low = new_low;
+      high = new_high;
+      extent = std::max(extent, stop->tail - stop->head);
     }
-    size_t slot = open(tile);
-    for (size_t i = start; i < stop; ++i) {
-      const Entry& entry = entries_[i];
-      place(slot++, entry.token,
-            (entry.head - tile.low) | (entry.tail - tile.low) << 8 | entry.segment << 16);
+    if (lattice_.fourpos) extent = lattice_.widths[first->width_class] - 1;
+    size_t slot = open({{}, {}, low, high, extent, first->width_class}, stop - first);
+    for (const Entry* entry = first; entry < stop; ++entry) {
+      place(slot++, entry->token, (entry->head - low) | (entry->tail - low) << 8 | entry->segment << 16);
     }
     return stop;
+  }
+
+  // Cuts the partners of one segment's tiles down to the runs that the mask leaves.
+  void narrow(i32 first, i32 count) {
+    if (lattice_.fourpos) sort_tiles(first, count);
+    const Mask& mask = lattice_.mask;
+    std::vector<Bounds> bounds;
+    for (i32 i = first; i < first + count; ++i) {
+      std::array<i32, kTile> tokens;
+      i32 size = 0;
+      for (const Slot* slot = &out_.slots[size_t(i) * kTile]; size < kTile && slot->token >= 0;) {
+        tokens[size++] = slot++->token;
+      }
+      bounds.push_back(lattice_.bounds_of(tokens.data(), tokens.data() + size));
+    }
+    // The tiles whose first head lies in this range, less those at either end that are hidden.
+    const auto run = [&](i32 own, i64 lowest, i64 highest, auto is_hidden) {
+      const auto from = [&](i64 head) {
+        const auto is_before = [&](const Bounds& b) { return b.first_head < head; };
+        return i32(std::partition_point(bounds.begin(), bounds.end(), is_before) - bounds.begin());
+      };
+      i32 start = from(lowest - kTilePositions), stop = from(highest + 1);
+      while (is_hidden(bounds[start])) ++start;
+      while (is_hidden(bounds[stop - 1])) --stop;
+      return Range{start - own, stop - start};
+    };
+    const i64 widest = lattice_.fourpos ? lattice_.widths.back() : 0;
+    for (i32 i = 0; i < count; ++i) {
+      const Bounds& own = bounds[i];
+      const i64 earliest = std::max(own.first_head - mask.after, mask.causal ? own.first_tail - widest : -kUnlimited);
+      Tile& tile = out_.tiles[first + i];
+      tile.keys = run(i, own.first_head - mask.before, mask.last_seen(own),
+                      [&](const Bounds& keys) { return mask.hides_all(own, keys); });
+      tile.queries = run(i, earliest, own.last_head + mask.before,
+                         [&](const Bounds& queries) { return mask.hides_all(queries, own); });
+    }
+  }
+
+  // By position. Under FourPos they were made width by width.
+  void sort_tiles(i32 first, i32 count) {
+    const std::vector<Tile> tiles(out_.tiles.begin() + first, out_.tiles.end());
+    const std::vector<Slot> slots(out_.slots.begin() + size_t(first) * kTile, out_.slots.end());
+    std::vector<i32> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](i32 a, i32 b) { return tiles[a].low < tiles[b].low; });
+    for (i32 i = 0; i < count; ++i) {
+      out_.tiles[first + i] = tiles[order[i]];
+      for (size_t s = 0; s < kTile; ++s) {
+        const Slot slot = out_.slots[size_t(first + i) * kTile + s] = slots[size_t(order[i]) * kTile + s];
+        if (slot.token >= 0) place(size_t(first + i) * kTile + s, slot.token, slot.packed);
+      }
+    }
   }
 
   // Padding and wide spans go in tiles without partners, where the kernels write zeros.
@@ -172,14 +224,16 @@ class Tiler {
       tokens.insert(tokens.end(), first, first + segment.wide.size);
     }
     for (size_t i = 0, slot = 0; i < tokens.size(); ++i) {
-      if (i % kTile == 0) slot = open(Tile{});
+      if (i % kTile == 0) slot = open(Tile{}, 0);
       place(slot++, tokens[i], 0);
     }
   }
 
-  size_t open(const Tile& tile) {
+  // The first slot of a new tile. All but `filled` of them are empty.
+  size_t open(const Tile& tile, size_t filled) {
     out_.tiles.push_back(tile);
     out_.slots.resize(out_.slots.size() + kTile);
+    std::fill(out_.slots.end() - (kTile - filled), out_.slots.end(), Slot{-1, 0});
     if (out_.slots.size() > INT32_MAX) throw std::invalid_argument("head has too many tokens");
     return out_.slots.size() - kTile;
   }
@@ -192,7 +246,7 @@ class Tiler {
   const Lattice& lattice_;
   Tiling out_;
   std::vector<i32> next_;
-  std::vector<Entry> entries_;
+  Records<Entry> entries_;
 };
 
 }  // namespace lattice

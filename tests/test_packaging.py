@@ -21,7 +21,7 @@ def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(tmp_path, monkey
         wheel.extractall(site)
     assert {path.name for path in site.iterdir() if not path.suffix} == {"lattice_attn", "mgt"}
     program = """
-import pathlib, lattice_attn.fused, mgt.cli.main, mgt.dialogue.settings
+import pathlib, lattice_attn.backends.fused, mgt.cli.main, mgt.dialogue.settings
 assert pathlib.Path(lattice_attn.__file__).is_relative_to(pathlib.Path.cwd())
 assert (mgt.dialogue.settings.RECIPES / "paper.toml").is_file()
 mgt.cli.main.main()

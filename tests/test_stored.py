@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from lattice_attn import use_layout
 from mgt import Extractor, SpanTagger, as_dialogue
 from mgt.dialogue.model.samples import Packed, Sample
 from tests.commands import assignments, attempt
@@ -53,3 +54,15 @@ def test_a_span_model():
     pytest.importorskip("transformers")
     (mention,) = SpanTagger.load(STORED / "joint", "cpu", "fp32").predict("Hay metástasis óseas.")
     assert (mention.text, mention.code) == ("metástasis", "8000/6")
+
+
+def test_pickled_modules_and_layouts():
+    layouts = torch.load(STORED / "layouts.pt")
+    stored = torch.load(STORED / "modules.pt", weights_only=False)
+    x, layout = stored["x"], layouts["layout"]
+    with use_layout(stored["converted"], layout):
+        torch.testing.assert_close(
+            [stored["converted"](x), stored["own"](x, layout)], stored["outputs"]
+        )
+    padded = torch.cat([x, x[:3]])
+    torch.testing.assert_close(stored["own"](padded, layouts["padded"])[:6], stored["outputs"][1])

@@ -2,10 +2,11 @@
 
 from lattice_attn import flat
 from lattice_attn.attention import lattice_attention, lattice_attention_with_weights
-from lattice_attn.conversion import convert, use_layout
+from lattice_attn.dropins.binding import use_layout
+from lattice_attn.dropins.conversion import convert, from_pretrained
+from lattice_attn.dropins.multihead import LatticeMultiheadAttention
 from lattice_attn.layout import Capacity, Layout
 from lattice_attn.modules import LatticeAttention
-from lattice_attn.multihead import LatticeMultiheadAttention
 
 __all__ = [
     "Capacity",
@@ -14,6 +15,7 @@ __all__ = [
     "Layout",
     "convert",
     "flat",
+    "from_pretrained",
     "lattice_attention",
     "lattice_attention_with_weights",
     "use_layout",

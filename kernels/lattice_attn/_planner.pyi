@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -6,14 +7,22 @@ from numpy.typing import NDArray
 TILE: int
 LINK_LANES: int
 
-def plan(
-    head: NDArray[np.int64] | None,
-    tail: NDArray[np.int64] | None,
-    sample: NDArray[np.int64] | None,
-    turn: NDArray[np.int64] | None,
-    is_role: NDArray[np.bool_] | None,
-    padding: NDArray[np.bool_] | None,
-    mask_number: int,
-    fourpos: bool,
-    /,
-) -> dict[str, Any]: ...
+class Grouping:
+    spans: NDArray[np.int32]
+    widths: list[int]
+    radius: int
+
+    def __init__(
+        self,
+        head: NDArray[np.int64] | None,
+        tail: NDArray[np.int64] | None,
+        sample: NDArray[np.int64] | None,
+        turn: NDArray[np.int64] | None,
+        is_role: NDArray[np.bool_] | None,
+        padding: NDArray[np.bool_] | None,
+        mask: Sequence[int],
+        fourpos: bool,
+        /,
+    ) -> None: ...
+    def tiles(self) -> dict[str, Any]: ...
+    def blocks(self) -> dict[str, NDArray[np.int32]]: ...

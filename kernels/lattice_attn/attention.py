@@ -1,23 +1,15 @@
 """The public functions: check the arguments, then choose a backend."""
 
-import importlib.util
-import os
-import warnings
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lattice_attn import dropout, ops, reference
-from lattice_attn.call import Call
+from lattice_attn.backends import dropout, operators, reference
+from lattice_attn.backends.choice import BACKENDS, choose
+from lattice_attn.backends.contract import Call
 from lattice_attn.checks import check_choice, check_rate
-from lattice_attn.layout import Layout
-
-BACKENDS = ("auto", "triton", "torch", "reference")
-TRITON_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-HAS_TRITON = importlib.util.find_spec("triton") is not None
+from lattice_attn.layout import Layout, check_layout
 
 
 def lattice_attention(
@@ -40,7 +32,8 @@ def lattice_attention(
         q, k, v: `[tokens, heads, dim]`, with any strides.
         table: `[2r + 1, heads, dim]` with `r >= layout.radius`; row `r + d` is for distance `d`.
             For FourPos, `[widths, widths, 2r + 1, heads, dim]`: query width, key width, and head
-            minus head. None drops the position term.
+            minus head. With 1 in place of `heads`, all heads share it. None drops the position
+            term.
         layout: the spans and the mask, on the device of `q`.
         content_bias, position_bias: Transformer-XL's u and v, `[heads, dim]`.
         dropout_p: the rate of dropout on the attention weights. Pass 0 outside training.
@@ -54,11 +47,10 @@ def lattice_attention(
     call = _checked_call(q, k, v, table, layout, content_bias, position_bias, dropout_p, scale)
     if backend == "reference":
         return _by_reference(call, layout, reference.sample_grid(layout))[0]
-    if backend == "auto":
-        backend = "triton" if q.is_cuda and not _why_not_triton(call.q) else "torch"
-    elif backend == "triton" and (reason := _why_not_triton(call.q)):
-        raise RuntimeError(f'backend "triton" cannot run: {reason}')
-    return ops.attend(call, backend)
+    backend = choose(backend, call.q)
+    return operators.attend(
+        call._replace(tiles=layout.tile_plan()) if backend == "triton" else call, backend
+    )
 
 
 def lattice_attention_with_weights(
@@ -87,43 +79,6 @@ def _by_reference(call: Call, layout: Layout, grid: Tensor) -> tuple[Tensor, Ten
     return reference.mix(weights, call.v, layout, grid), weights
 
 
-def _why_not_triton(q: Tensor) -> str:
-    if not HAS_TRITON:
-        return "the triton package is not installed"
-    if q.dtype not in TRITON_DTYPES:
-        return f"it takes float16, bfloat16 and float32, and q is {q.dtype}"
-    if os.environ.get("TRITON_INTERPRET") == "1":
-        return "Triton's interpreter gets bfloat16 wrong" if q.dtype == torch.bfloat16 else ""
-    return _why_not_on(q.device)
-
-
-@torch.compiler.assume_constant_result
-def _why_not_on(device: torch.device) -> str:
-    if device.type == "cuda":
-        return _why_not_on_gpu(device)
-    import triton
-
-    with suppress(RuntimeError):  # there is no driver
-        if triton.runtime.driver.active.get_active_torch_device() == device:
-            return ""
-    return f"q is on {device}; move it to a GPU, or set TRITON_INTERPRET=1 before starting"
-
-
-@cache
-def _why_not_on_gpu(device: torch.device) -> str:
-    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-        return "it needs an NVIDIA GPU of compute capability 8.0 or more"
-    import triton
-
-    try:
-        triton.runtime.driver.active.get_current_target()  # its first use builds a C module
-    except Exception as error:
-        reason = f"Triton needs a C compiler and Python's headers, and could not start: {error}"
-        warnings.warn(f"{reason}. Lattice attention is much slower without it", stacklevel=2)
-        return reason
-    return ""
-
-
 def _checked_call(
     q: Tensor,
     k: Tensor,
@@ -135,9 +90,12 @@ def _checked_call(
     dropout_p: float,
     scale: float | None,
 ) -> Call:
-    if not isinstance(layout, Layout):
-        raise TypeError(f"layout must be a Layout, got {type(layout).__name__}")
+    check_layout(layout)
     check_rate("dropout_p", dropout_p)
+    if torch.jit.is_tracing() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()):
+        raise RuntimeError(
+            "ONNX and torch.jit.trace cannot hold lattice attention; use torch.export"
+        )
     tensors: dict[str, Any] = {"q": q, "k": k, "v": v}
     optional = {"table": table, "content_bias": content_bias, "position_bias": position_bias}
     tensors |= {name: x for name, x in optional.items() if x is not None}
@@ -159,21 +117,32 @@ def _checked_call(
             raise TypeError(f"{name} is {x.dtype} but q is {q.dtype}")
     _check_shapes(tensors, layout)
     tokens, heads, dim = q.shape
+    if scale is not None and scale < 0:  # backends find a row's peak before they scale it
+        tensors |= {name: -x for name, x in tensors.items() if name == "q" or "bias" in name}
     return Call(
-        q,
+        tensors["q"],
         tensors["k"],
         tensors["v"],
-        tensors.get("table"),
-        content_bias,
-        position_bias,
+        None if table is None else _fitted(tensors["table"], heads, layout),
+        tensors.get("content_bias"),
+        tensors.get("position_bias"),
         dropout.draw_noise(tokens, heads, q.device) if dropout_p else None,
-        layout.plan,
-        layout.split,
+        layout.spans,
+        None,
         layout.mask,
+        layout.position == "fourpos",
         dropout_p,
-        dim**-0.5 if scale is None else scale,
+        dim**-0.5 if scale is None else abs(scale),
         torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()),
     )
+
+
+def _fitted(table: Tensor, heads: int, layout: Layout) -> Tensor:
+    """With a row for each head, and none beyond `max_distance`."""
+    if layout.mask.clips:
+        radius = torch.sym_min(table.shape[-3] // 2, layout.mask.max_distance)
+        table = table.narrow(-3, table.shape[-3] // 2 - radius, 2 * radius + 1)
+    return table if table.shape[-2] == heads else table.expand(*table.shape[:-2], heads, -1)
 
 
 def _check_shapes(tensors: dict[str, Tensor], layout: Layout) -> None:
@@ -194,7 +163,7 @@ def _check_shapes(tensors: dict[str, Tensor], layout: Layout) -> None:
     if (
         table.ndim != len(leading) + 3
         or list(table.shape[:-3]) != leading
-        or table.shape[-2:] != q.shape[1:]
+        or table.shape[-2:] not in (q.shape[1:], (1, q.shape[2]))
         or table.shape[-3] % 2 == 0
     ):
         form = ", ".join(map(str, [*leading, "2r + 1", *q.shape[1:]]))

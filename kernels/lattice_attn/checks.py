@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lattice_attn.torch_private import assert_on_device
+
 FLAGS = ("is_role", "padding_mask")
 
 
@@ -61,3 +63,12 @@ def _check_type(name: str, dtype: torch.dtype) -> None:
         raise TypeError(
             f"{name} must hold {'booleans' if name in FLAGS else 'integers'}, got {dtype}"
         )
+
+
+def require(condition: Tensor, message: str) -> None:
+    """A check that does not make the host wait for a device."""
+    if condition.is_cpu and not torch.compiler.is_compiling():
+        if not condition:
+            raise ValueError(message)
+    else:
+        assert_on_device(condition, message)

@@ -4,13 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lattice_attn.attention import BACKENDS, lattice_attention, lattice_attention_with_weights
+from lattice_attn.attention import lattice_attention, lattice_attention_with_weights
+from lattice_attn.backends.choice import BACKENDS
 from lattice_attn.checks import check_choice, check_rate
-from lattice_attn.layout import POSITIONS, Layout
+from lattice_attn.initialising import Initialised
+from lattice_attn.layout import POSITIONS, Layout, check_layout
 from lattice_attn.positions import RelativePositions
 
 
-class SelfAttention(nn.Module):
+class SelfAttention(Initialised):
     """Projections under `nn.MultiheadAttention`'s names, around `lattice_attention`."""
 
     def __init__(
@@ -45,6 +47,12 @@ class SelfAttention(nn.Module):
         self.positions = (
             RelativePositions(embed_dim, num_heads, position, device, dtype) if position else None
         )
+
+    def starting_values(self) -> dict[str, Tensor]:
+        values = {"in_proj_weight": nn.init.xavier_uniform_(torch.empty_like(self.in_proj_weight))}
+        if self.in_proj_bias is not None:
+            values["in_proj_bias"] = torch.zeros_like(self.in_proj_bias)
+        return values
 
     def attend(
         self, x: Tensor, layout: Layout, need_weights: bool = False
@@ -89,8 +97,7 @@ class SelfAttention(nn.Module):
         return f"embed_dim={self.embed_dim}, num_heads={self.num_heads}, dropout={self.dropout}"
 
     def _check(self, x: Tensor, layout: Layout) -> None:
-        if not isinstance(layout, Layout):
-            raise TypeError(f"layout must be a Layout, got {type(layout).__name__}")
+        check_layout(layout)
         shapes = [[layout.tokens, self.embed_dim]]
         if layout.shape is not None:
             shapes.append([*layout.shape, self.embed_dim])

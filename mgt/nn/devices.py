@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from lattice_attn import cpu
+from lattice_attn.backends.blocked import cpu
 from mgt.errors import InputError
 
 log = logging.getLogger(__name__)

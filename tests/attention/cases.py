@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lattice_attn import Layout, lattice_attention
-from lattice_attn.attention import HAS_TRITON
+from lattice_attn.backends.choice import HAS_TRITON
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MASKS = ["hierarchical", "adjacent", "interlace", "full"]

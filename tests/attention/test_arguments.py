@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
-from lattice_attn import Layout, attention, lattice_attention
+from lattice_attn import Layout, lattice_attention
+from lattice_attn.backends import choice
 from tests.attention.cases import needs_triton
 
 LAYOUT = Layout.sequence(1, 5)
@@ -48,8 +50,19 @@ def test_a_forced_backend_says_why_it_cannot_run(monkeypatch):
     refuses("interpreter gets bfloat16 wrong", torch.bfloat16)
     monkeypatch.delenv("TRITON_INTERPRET")
     refuses("q is on cpu.*TRITON_INTERPRET")
-    monkeypatch.setattr(attention, "HAS_TRITON", False)
+    monkeypatch.setattr(choice, "HAS_TRITON", False)
     refuses("not installed")
+
+
+@needs_triton
+def test_a_triton_that_cannot_build_its_launcher_is_passed_over(monkeypatch):
+    import triton
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    broken = mock.Mock(**{"get_current_target.side_effect": RuntimeError("no Python.h")})
+    monkeypatch.setattr(triton.runtime.driver, "_active", broken)
+    with pytest.warns(UserWarning, match="C compiler"):
+        assert "no Python.h" in choice._why_not_on_gpu.__wrapped__(torch.device("cuda"))
 
 
 def test_it_trains_without_triton_and_knows_no_text():
@@ -59,6 +72,6 @@ sys.modules["triton"] = None
 import torch, lattice_attn
 layer = lattice_attn.LatticeAttention(8, 2)
 layer(torch.ones(1, 3, 8), lattice_attn.Layout.sequence(1, 3)).sum().backward()
-print(sorted({"mgt", "jieba", "kernels"} & set(sys.modules)))
+print(sorted({"mgt", "jieba", "kernels", "transformers"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

@@ -1,14 +1,18 @@
 import copy
 import io
 import pickle
+import warnings
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.nn.utils import prune
 
-from benchmarks import workloads
-from lattice_attn import Capacity, LatticeAttention, Layout, dropout, ops
+from benchmarks import lattices
+from lattice_attn import Capacity, LatticeAttention, Layout
+from lattice_attn.backends import dropout, operators
+from lattice_attn.backends.contract import Call
 from tests.attention.cases import DEVICE, FAST, dialogue, inputs_for, layout_of
 
 
@@ -89,7 +93,7 @@ def test_one_dynamic_compilation_serves_layouts_of_any_size():
         (700, "fail_on_recompile"),
         (5000, "fail_on_recompile"),
     ):
-        layout = workloads.dialogues(tokens, seed=tokens).layout().to(DEVICE)
+        layout = lattices.dialogues(tokens, seed=tokens).layout().to(DEVICE)
         x = torch.randn(layout.tokens, 16, device=DEVICE)
         with torch.compiler.set_stance(stance):
             torch.testing.assert_close(compiled(x, layout), layer(x, layout))
@@ -109,18 +113,30 @@ def test_opcheck(backend):
     layout = layout_of(dialogue([3, 2]))
     leaves = [x.requires_grad_() for x in inputs_for(layout, heads=1)[:6]]
     noise = dropout.draw_noise(layout.tokens, 1, DEVICE)
-    arguments = (
-        *leaves,
-        noise,
-        list(layout.plan),
-        layout.split,
-        layout.mask,
-        0.1,
-        0.25,
-        True,
-        backend,
-    )
-    assert set(torch.library.opcheck(ops.forward_op, arguments).values()) == {"SUCCESS"}
+    tiles = layout.tile_plan() if backend == "triton" else None
+    call = Call(*leaves, noise, layout.spans, tiles, layout.mask, False, 0.1, 0.25, True)
+    arguments = (*operators.for_operator(call), backend)
+    assert set(torch.library.opcheck(operators.forward_op, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("position", ["absmin", "fourpos"])
+@pytest.mark.filterwarnings("ignore")
+def test_pruning_and_dynamic_quantisation(position):
+    layout = layout_of(dialogue([3, 4]), position=position).to("cpu")
+    layer, x = (value.to("cpu") for value in layer_and_input(layout, position=position))
+    quantised = torch.ao.quantization.quantize_dynamic(layer, {torch.nn.Linear})
+    assert (quantised(x, layout) - layer(x, layout)).norm() < 0.05 * layer(x, layout).norm()
+    prune.l1_unstructured(layer.positions.fuse, "weight", 0.5)
+    for _ in range(2):
+        layer(x, layout).square().sum().backward()
+    assert (layer.positions.fuse.weight_orig.grad != 0).float().mean() <= 0.5
+
+
+def test_tracing_is_refused():
+    layout = Layout.sequence(1, 3)
+    layer, x = LatticeAttention(8, 2).requires_grad_(False), torch.zeros(3, 8)
+    with pytest.raises(RuntimeError, match="ONNX"), warnings.catch_warnings(action="ignore"):
+        torch.jit.trace(lambda x: layer(x, layout), x)
 
 
 def test_bad_arguments_are_refused_by_name():

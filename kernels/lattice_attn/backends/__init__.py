@@ -1,0 +1,1 @@
+"""Three ways to work the attention out. contract.py says what the two fast ones must do."""

@@ -1,0 +1,1 @@
+"""The `torch` backend: dense blocks in plain PyTorch, in linear memory, on any device."""

@@ -1,0 +1,1 @@
+"""Lattice attention in models that were written without it."""
