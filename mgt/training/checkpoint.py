@@ -20,6 +20,7 @@ FREE_SETTINGS = {
     "activation_checkpointing",
     "checkpoint_steps",
     "compile",
+    "cuda_graphs",
     "evaluate_every",
     "precision",
     "workers",

@@ -41,6 +41,7 @@ class LoopSettings(BaseModel):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     activation_checkpointing: bool | None = None
     compile: bool = False
+    cuda_graphs: bool = True
     workers: Count | None = None
     checkpoint_steps: Size = 200
     evaluate_every: Size = 1
