@@ -22,7 +22,6 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from benchmarks import lattices
-from lattice_attn import Layout, lattice_attention
 from lattice_attn.backends.fused import launcher
 
 
@@ -47,21 +46,6 @@ def compiling_for(capability: int) -> Iterator[dict[str, list[Any]]]:
         mock.patch.object(launcher.Launcher, "run", compile_only),
     ):
         yield compiled
-
-
-def forward_and_backward(
-    layout: Layout, dtype: torch.dtype, heads: int, dim: int, dropout_p: float = 0.0
-) -> None:
-    widths = [len(layout.widths)] * 2 if layout.position == "fourpos" else []
-    rows = torch.zeros(layout.tokens, heads, dim, dtype=dtype, requires_grad=True)
-    table, bias = (
-        rows.new_zeros(*widths, 2 * layout.radius + 1, heads, dim),
-        torch.zeros(heads, dim),
-    )
-    out = lattice_attention(
-        rows, rows, rows, table, layout, bias, bias, dropout_p, backend="triton"
-    )
-    out.backward(out.detach())
 
 
 def resources(kernel: Any) -> dict[str, int]:
@@ -103,7 +87,9 @@ def main() -> None:
     limits = {name: getattr(given, name) for name in ("causal", "window", "max_distance")}
     layout = lattices.dialogues(2048).layout(given.mask, given.position, **limits)
     with compiling_for(given.target) as compiled:
-        forward_and_backward(layout, getattr(torch, given.dtype), 4, given.dim, given.dropout)
+        inputs, d_out = lattices.inputs_for(layout, given.dim, getattr(torch, given.dtype))
+        inputs[4:] = (bias.float() for bias in inputs[4:])  # as under autocast
+        lattices.both_passes(layout, inputs, d_out, dropout_p=given.dropout, backend="triton")
     report = {name: resources(kernel) for name, (kernel,) in compiled.items()}
     if given.json:
         print(json.dumps(report))

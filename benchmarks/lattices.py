@@ -6,9 +6,10 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from lattice_attn import Layout
+from lattice_attn import Layout, lattice_attention
 
 # With these a turn's tokens have about the median (26) and 90th percentile (76) of Chunyu's.
 MEDIAN_CHARACTERS, SPREAD = 15, 0.85
@@ -111,3 +112,19 @@ def _dialogue(sizes: list[int], random: np.random.Generator) -> NDArray[np.int64
                 rows += [(at, tail, turn, 0), *((p, p, turn, 0) for p in range(at, tail + 1))]
                 at = tail + 1
     return np.array(rows)
+
+
+def inputs_for(layout: Layout, dim: int, dtype: torch.dtype, backward: bool = True, heads: int = 4):
+    """q, k, v, the table and the two biases; and the output's gradient."""
+    row = (layout.tokens, heads, dim)
+    widths = [len(layout.widths)] * 2 if layout.position == "fourpos" else []
+    shapes = row, row, row, (*widths, 2 * layout.radius + 1, heads, dim), row[1:], row[1:], row
+    torch.manual_seed(0)
+    *inputs, d_out = (torch.randn(shape, device=layout.device, dtype=dtype) for shape in shapes)
+    return [x.requires_grad_(backward) for x in inputs], d_out
+
+
+def both_passes(layout: Layout, inputs: list, d_out: torch.Tensor, **options) -> tuple:
+    """The gradients of `lattice_attention` on what `inputs_for` gave, of which any may be None."""
+    out = lattice_attention(*inputs[:4], layout, *inputs[4:], **options)
+    return torch.autograd.grad(out, [x for x in inputs if x is not None], d_out)

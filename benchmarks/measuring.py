@@ -1,10 +1,10 @@
 """The device under test, and time and peak memory on it."""
 
+import os
 import platform
 import re
 from itertools import accumulate
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 
 import torch
@@ -12,22 +12,31 @@ from torch.profiler import ProfilerActivity, profile
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
-TURNS, TURN_SECONDS = 8, 0.05 if ON_GPU else 0.2
+REHEARSAL = os.environ.get("MGT_REHEARSAL")  # a scratch folder, which `benchmarks.gpu` sets
+TURNS, TURN_SECONDS = (1, 1e-9) if REHEARSAL else (8, 0.05 if ON_GPU else 0.2)
 MOST_SECONDS = 5  # after which slow work stops, once it has run three times
+PROFILED_CALLS = 3
+
+
+def sized(gpu, cpu, toy):
+    return toy if REHEARSAL else gpu if ON_GPU else cpu
 
 
 def hardware():
+    if REHEARSAL:
+        return "Rehearsal GPU"
     if ON_GPU:
         return torch.cuda.get_device_name()
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} cores"
+    name = model[1] if model else platform.machine()
+    return f"{name} with {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} cores"
 
 
-def median_seconds(works, once=False):
-    """For each of `works`, the median time of a call. They take turns, so drift hits all alike."""
+def seconds_in_turns(works, once=False):
+    """For each of `works`, the time of each call. They take turns, so drift hits all alike."""
     if once:
-        return {name: _seconds(work) for name, work in works.items()}
+        return {name: [_seconds(work)] for name, work in works.items()}
     for work in works.values():
         work()  # it may compile
     times = {name: [] for name in works}
@@ -36,7 +45,19 @@ def median_seconds(works, once=False):
             stop = sum(own) + TURN_SECONDS
             while sum(own) < stop and (len(own) < 3 or sum(own) < MOST_SECONDS):
                 own.append(_seconds(works[name]))
-    return {name: median(own) for name, own in times.items()}
+    return times
+
+
+def device_seconds(work):
+    """How long the GPU's kernels and copies take for a call, without the gaps between them."""
+    kind = "CUDA" if ON_GPU else "CPU"  # the latter only in a rehearsal
+    with profile(activities=[getattr(ProfilerActivity, kind)]) as profiler:
+        for _ in range(PROFILED_CALLS):
+            _seconds(work)
+    events = [
+        e for e in profiler.events() if e.device_type.name == kind and not e.is_user_annotation
+    ]
+    return sum(event.time_range.elapsed_us() for event in events) / PROFILED_CALLS / 1e6
 
 
 def _seconds(work):

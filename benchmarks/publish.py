@@ -5,14 +5,15 @@ python -m benchmarks.publish
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from benchmarks import results
 
-ROOT = Path(__file__).parent.parent
-DOCS = ROOT / "docs"
+DOCS = results.ROOT / "docs"
+UNMEASURED = "Not measured."
 NAMES = {"ours": "lattice_attn", "nxnxd": "n × n × d, as published"}
 MGT_PAPER, SPAN_PAPER = (0.907, 0.776), (0.868, 0.825, None, 0.825)
 CMDD = {
@@ -30,6 +31,15 @@ CANTEMIST = {
     "This model": "cantemist",
     "As published (Xiong et al., 2020)": SPAN_PAPER,
     "No model: a dictionary of training mentions": "cantemist-dictionary",
+}
+HEADLINES = {  # a suite, and the start of a workload
+    "medium": ("attention", r"medium: (?P<size>[\d,]+) tokens, (?!cmdd)"),
+    "large": ("attention", r"large: (?P<size>[\d,]+) tokens, (?!cmdd)"),
+    "flat": ("flat", "200 "),
+    "speech": ("huggingface", r"Wav2Vec2-BERT, (?P<size>[\d,]+) frames, forward$"),
+    "step": ("training", "for each labelled window"),
+    "long": ("training", "one dialogue of 100,000"),
+    "extract": ("commands", r"mgt extract, (?P<size>[\d,]+) dialogues"),
 }
 FINDINGS = {
     "Term": "term",
@@ -82,50 +92,69 @@ def compile_report():
     )
 
 
-def headlines(machine):
-    def find(suite, start):
-        rows = results.by_workload(row for row in machine["rows"] if row["suite"] == suite)
-        return next(own for workload, own in rows.items() if workload.startswith(start))
-
-    def beside(own, words):
-        ours, peer = own[results.OURS], results.fastest_peer(own)
-        lead = peer["ms"] / ours["ms"]
-        return (
-            f"{lead:.1f}× as fast as {words}, in {ours['mib']:,.0f} MiB against {peer['mib']:,.0f}"
-        )
-
-    def attention(name):
-        own = find("attention", name)
-        tokens = re.search(r"[\d,]+ tokens", own[results.OURS]["workload"])[0]
-        title = f"Attention on {tokens} of real dialogue, forward and backward"
-        return title, beside(own, "the fastest tuned peer")
-
-    def scores(name, keys, published):
-        own = " / ".join(f"{stored(f'accuracy/{name}.json')[key]['f1']:.3f}" for key in keys)
-        return f"{own}; the paper has {published[0]} / {published[1]}"
-
-    longest = find("training", "one dialogue of 100,000")[results.OURS]
-    many = find("commands", "mgt extract, 10,000")[results.OURS]
-    lines = {
-        f"Measured on {machine['hardware']}": "[All figures](docs/benchmarks.md)",
-        **dict(map(attention, ["medium", "large"])),
-        "A FLAT layer at 200 characters, forward and backward": beside(
-            find("flat", "200 "), "the published form"
+def counters():
+    recorded = stored("counters-sm90.json")
+    return {
+        "counters": results.counts(
+            "for each token", {name: x["kernels"]["all"] for name, x in recorded.items()}
         ),
-        "A training step on one dialogue of 100,000 characters": f"{longest['mib'] / 1024:.1f} GiB",
-        "`mgt extract` on whole consultations": f"{10_000_000 / many['ms']:.0f} a second",
-        "The shipped model on CMDD test, Term / Full F1": scores(
-            "cmdd-default", ["term", "full"], MGT_PAPER
-        ),
-        "The span model on CANTEMIST test, recognition / normalisation F1": scores(
-            "cantemist", ["ner", "norm"], SPAN_PAPER
-        ),
+        "counters by kernel": results.counts("`hierarchical`", recorded["hierarchical"]["kernels"]),
     }
-    return results.markdown(list(lines.items()))
 
 
-def plot(machine, suite, title, path):
-    rows = [row for row in machine["rows"] if row["suite"] == suite and "size" in row]
+def is_gpu(machine):
+    return not machine["hardware"].endswith("cores")
+
+
+def headlines(machines, language):
+    """Each line is a GPU's if one has measured it, and else a CPU's."""
+    words = tomllib.loads(Path(__file__).with_name("headlines.toml").read_text("utf-8"))[language]
+    lines = [words["header"]]
+    for name, (suite, pattern) in HEADLINES.items():
+        for machine in machines:
+            rows = results.by_workload(row for row in machine["rows"] if row["suite"] == suite)
+            found = [
+                (m, own) for workload, own in rows.items() if (m := re.match(pattern, workload))
+            ]
+            if found and (name != "step" or is_gpu(machine)):
+                (match, own), facts = found[0], {}
+                ours, peer = own[results.OURS], results.fastest_peer(own)
+                if peer:
+                    facts = {"lead": peer["ms"] / ours["ms"], "peer_mib": peer["mib"]}
+                elif "{lead" in words[name][1]:
+                    continue
+                if size := match.groupdict().get("size"):
+                    facts |= {"size": size, "rate": 1000 * int(size.replace(",", "")) / ours["ms"]}
+                facts |= {"mib": ours["mib"], "gib": (ours["mib"] or 0) / 1024}
+                facts["source"] = words["generated" if "generated" in ours["workload"] else "real"]
+                lines.append([*(text.format(**facts) for text in words[name]), machine["hardware"]])
+                break
+    for name, keys, published in (
+        ("cmdd-default", ["term", "full"], MGT_PAPER),
+        ("cantemist", ["ner", "norm"], SPAN_PAPER),
+    ):
+        own = [stored(f"accuracy/{name}.json")[key]["f1"] for key in keys]
+        lines.append([*(text.format(*own, *published) for text in words[name]), ""])
+    return results.markdown(lines)
+
+
+def checked(language):
+    """What `benchmarks.gpu` has run, on each GPU."""
+    words = tomllib.loads(Path(__file__).with_name("headlines.toml").read_text("utf-8"))[language]
+    runs = [stored(path.name) for path in sorted(results.FOLDER.glob("checks-*.json"))]
+    lines = [
+        words["ran"].format(run["hardware"], "; ".join(map(" ".join, run["stages"].items())))
+        for run in runs
+    ]
+    return "\n".join(lines) or words["never ran"]
+
+
+def plot(machines, suite, title, path):
+    def sized_rows(machine):
+        return [row for row in machine["rows"] if row["suite"] == suite and "size" in row]
+
+    machine = max(machines, key=lambda machine: len(sized_rows(machine)))
+    rows = sized_rows(machine)
     figure = Figure(figsize=(8, 3), layout="constrained")
     figure.suptitle(f"{title} ({machine['hardware']})", size=11)
     for axes, (key, label, unit) in zip(
@@ -145,14 +174,7 @@ def plot(machine, suite, title, path):
 
 def main():
     machines = [stored(path.name) for path in sorted(results.FOLDER.glob("speed-*.json"))]
-    # A GPU's results take the headlines and plots over from a CPU's, once it has run every suite.
-    machine = max(
-        machines,
-        key=lambda m: (
-            len({row["suite"] for row in m["rows"]}),
-            not m["hardware"].endswith("cores"),
-        ),
-    )
+    machines.sort(key=is_gpu, reverse=True)
     tables = {
         suite: speed(machines, suite) for suite in {r["suite"] for m in machines for r in m["rows"]}
     }
@@ -161,18 +183,23 @@ def main():
         "chunyu": accuracy(CHUNYU, FINDINGS),
         "cantemist": accuracy(CANTEMIST, MENTIONS),
         "compile report": compile_report(),
-        "headlines": headlines(machine),
+        **counters(),
     }
-    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+    for language, suffix in (("en", ""), ("zh", " zh")):
+        tables[f"headlines{suffix}"] = headlines(machines, language)
+        tables[f"checked{suffix}"] = checked(language)
+    for page in (*results.ROOT.glob("README*.md"), *DOCS.glob("*.md")):
         text = re.sub(
             r"<!-- (?!end)([a-z ]+) -->\n.*?<!-- end -->",
-            lambda marker: f"<!-- {marker[1]} -->\n{tables[marker[1]]}\n<!-- end -->",
+            lambda marker: (
+                f"<!-- {marker[1]} -->\n{tables.get(marker[1], UNMEASURED)}\n<!-- end -->"
+            ),
             page.read_text("utf-8"),
             flags=re.DOTALL,
         )
         page.write_text(text, "utf-8")
-    plot(machine, "flat", "A FLAT layer, batch 10, forward and backward", DOCS / "flat.png")
-    plot(machine, "training", "A training step on one dialogue", DOCS / "long-dialogue.png")
+    plot(machines, "flat", "A FLAT layer, batch 10, forward and backward", DOCS / "flat.png")
+    plot(machines, "training", "A training step on one dialogue", DOCS / "long-dialogue.png")
 
 
 if __name__ == "__main__":

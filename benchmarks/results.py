@@ -1,21 +1,36 @@
 """Measured rows: stored as JSON, a file for each machine, and laid out as tables."""
 
 import json
+import os
 import re
 from pathlib import Path
 
-FOLDER = Path(__file__).parent / "results"
+from mgt.io.writing import replacing
+
+ROOT = Path(os.environ.get("MGT_REHEARSAL") or Path(__file__).parent.parent)
+FOLDER = ROOT / "benchmarks" / "results"
 OURS = "ours"
+
+
+def path_for(kind, hardware):
+    return FOLDER / f"{kind}-{re.sub(r'[^a-z0-9]+', '-', hardware.lower())}.json"
+
+
+def source_name(corpus):
+    return "/".join(Path(corpus).parts[-2:]) if corpus else "generated"
+
+
+def rows_of(hardware):
+    path = path_for("speed", hardware)
+    return json.loads(path.read_text())["rows"] if path.exists() else []
 
 
 def record(hardware, rows):
     """A measured workload replaces all its earlier rows, so each ratio comes from one run."""
-    path = FOLDER / f"speed-{re.sub(r'[^a-z0-9]+', '-', hardware.lower())}.json"
-    earlier = json.loads(path.read_text())["rows"] if path.exists() else []
-    merged = by_workload(earlier) | by_workload(rows)
+    merged = by_workload(rows_of(hardware)) | by_workload(rows)
     lines = ",\n".join(json.dumps(row) for own in merged.values() for row in own.values())
-    path.write_text(f'{{"hardware": {json.dumps(hardware)}, "rows": [\n{lines}\n]}}\n')
-    return path
+    with replacing(path_for("speed", hardware)) as path:
+        path.write_text(f'{{"hardware": {json.dumps(hardware)}, "rows": [\n{lines}\n]}}\n')
 
 
 def by_workload(rows):
@@ -36,9 +51,10 @@ def table(rows):
     lines = []
     for workload, own in by_workload(rows).items():
         peer = fastest_peer(own)
-        lead = f"{_ratio(peer['ms'] / own[OURS]['ms'])}x" if peer else ""
+        lead = f"{_ratio(peer['ms'] / own[OURS]['ms'])}x" if peer and OURS in own else ""
         lines.append([workload, *(_cell(own.get(name)) for name in contenders), lead])
-    header = ["ms (peak MiB)" if any(row["mib"] for row in rows) else "ms", *contenders, "our lead"]
+    unit = "wall / device ms" if any("device_ms" in row for row in rows) else "ms"
+    header = [unit + " (peak MiB)" * any(row["mib"] for row in rows), *contenders, "our lead"]
     columns = len(header) - (not any(line[-1] for line in lines))
     return markdown([line[:columns] for line in (header, *lines)])
 
@@ -56,5 +72,14 @@ def _ratio(ratio):
 def _cell(row):
     if row is None:
         return ""
-    time = f"{row['ms']:,.0f}" if row["ms"] >= 100 else f"{row['ms']:.3g}"
+    times = (row[key] for key in ("ms", "device_ms") if key in row)
+    time = " / ".join(f"{ms:,.0f}" if ms >= 100 else f"{ms:.3g}" for ms in times)
     return f"{time} ({row['mib']:,.0f})" if row["mib"] and row["mib"] >= 0.5 else time
+
+
+def counts(title, rows):
+    header = [title, *next(iter(rows.values()))]
+    cells = (
+        [name, *(f"{n:,.{int(n < 100)}f}" for n in row.values())] for name, row in rows.items()
+    )
+    return markdown([header, *cells])

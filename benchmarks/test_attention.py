@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from benchmarks import lattices, peers
-from benchmarks.measuring import DEVICE, ON_GPU
+from benchmarks.measuring import DEVICE, ON_GPU, sized
+from benchmarks.results import source_name
 
-LARGE = 262_144 if ON_GPU else 32_768
-MEDIUM = LARGE if ON_GPU else 8192
+LARGE = sized(262_144, 32_768, 640)
+MEDIUM = sized(LARGE, 8192, 640)
 USUAL_DTYPE = torch.bfloat16 if ON_GPU else torch.float32
 PAIR_BYTES = (16 if ON_GPU else 2) << 30  # the largest n x n x d tensor that is tried
 
@@ -44,18 +44,18 @@ class Case:
 OTHER_DTYPES = {torch.bfloat16, torch.float32, torch.float16} - {USUAL_DTYPE}
 CASES = {
     "large": Case(LARGE),
-    "medium": Case(8192),
+    "medium": Case(sized(8192, 8192, 320)),
     "forward": Case(backward=False),
     "small": Case(512),
     "one_sentence": Case(48, mask="full", sample_tokens=48),
     "full512": Case(mask="full", sample_tokens=512),
-    "full4096": Case(65_536 if ON_GPU else 8192, mask="full", sample_tokens=4096),
+    "full4096": Case(sized(65_536, 8192, 320), mask="full", sample_tokens=4096),
     "adjacent": Case(mask="adjacent"),
     "interlace": Case(mask="interlace"),
-    "long_turn": Case(long_turn=1500),
+    "long_turn": Case(long_turn=sized(1500, 1500, 100)),
     "overlapping": Case(mask="full", flat=True),
     "fourpos": Case(position="fourpos"),
-    "fourpos_overlapping": Case(MEDIUM // 4, mask="full", flat=True, position="fourpos"),
+    "fourpos_overlapping": Case(max(MEDIUM // 4, 320), mask="full", flat=True, position="fourpos"),
     "dropout": Case(dropout_p=0.1),
     "deterministic": Case(deterministic=True),
     **{f"dim{dim}": Case(dim=dim) for dim in (20, 32, 128)},
@@ -78,14 +78,7 @@ def test_attention(name, corpus, wanted, measure):
     case = CASES[name]
     spans = case.spans(corpus)
     layout = spans.layout(case.mask, case.position).to(DEVICE)
-    row = (layout.tokens, 4, case.dim)
-    widths = [len(layout.widths)] * 2 if case.position == "fourpos" else []
-    table = [*widths, 2 * layout.radius + 1, *row[1:]]
-    torch.manual_seed(0)
-    *inputs, d_out = (
-        torch.randn(shape, device=DEVICE, dtype=case.dtype).requires_grad_(case.backward)
-        for shape in (row, row, row, table, row[1:], row[1:], row)
-    )
+    inputs, d_out = lattices.inputs_for(layout, case.dim, case.dtype, case.backward)
 
     def results(attend):
         out = attend(*inputs)
@@ -100,20 +93,27 @@ def test_attention(name, corpus, wanted, measure):
     if case.deterministic or case.dropout_p:
         works["plain"] = partial(results, plain)
     expected, tolerance = results(plain), 1e-4 if case.dtype == torch.float32 else 5e-2
+    broken = {}
     for peer in wanted(peer for peer in PEERS if _can_run(peer, case, spans)):
         try:
-            found = results(PEERS[peer](spans, layout, 0.0))
+            for own, true in zip(results(PEERS[peer](spans, layout, 0.0)), expected, strict=True):
+                assert (
+                    peer == "flash"
+                    or (own - true).float().norm() <= tolerance * true.float().norm()
+                )
         except torch.OutOfMemoryError:
             continue
-        for own, true in zip(found, expected, strict=True):
-            assert peer == "flash" or (own - true).float().norm() <= tolerance * true.float().norm()
+        except Exception as error:  # the row is still worth having, and the test then fails
+            broken[peer] = error
+            continue
         works[peer] = partial(results, PEERS[peer](spans, layout, case.dropout_p))
     # Attention reads or writes 4 tensors forward, and 8 backward.
-    origin, target = d_out.new_zeros(2, 6 if case.backward else 2, *row)
+    origin, target = d_out.new_zeros(2, 6 if case.backward else 2, *d_out.shape)
     works["floor"] = partial(target.copy_, origin)
-    source = "/".join(Path(corpus).parts[-2:]) if corpus and not case.flat else "generated"
+    source = source_name(None if case.flat else corpus)
     workload = f"{name}: {layout.tokens:,} tokens, {source}"
-    measure(workload, works, not_peers=["plain", "flash", "floor"])
+    measure(workload, works, not_peers=["plain", "flash", "floor"], failed=list(broken))
+    assert not broken
 
 
 def _deterministically(work):
@@ -142,13 +142,27 @@ def test_growth(copies, corpus, measure):
     many = spans._make(np.tile(column, copies) for column in spans)
     shift = np.repeat(np.arange(copies), len(spans.head)) * (spans.sample.max() + 1)
     layout = many._replace(sample=many.sample + shift).layout().to(DEVICE)
-    q, table = (
-        torch.randn(rows, 4, 64, device=DEVICE, dtype=USUAL_DTYPE, requires_grad=True)
-        for rows in (layout.tokens, 2 * layout.radius + 1)
-    )
-    attend = peers.ours(spans, layout, 0.0)
-
-    def work():
-        torch.autograd.grad(attend(q, q, q, table, *table[:2]), (q, table), q)
-
+    work = partial(lattices.both_passes, layout, *lattices.inputs_for(layout, 64, USUAL_DTYPE))
     measure(f"growth: the same turns x{copies}, {layout.tokens:,} tokens", {"ours": work})
+
+
+@pytest.mark.parametrize(
+    ("tokens", "limits"),
+    [
+        (sized(4096, 4096, 256), {"causal": True}),
+        (sized(4096, 4096, 256), {"max_distance": 64}),
+        (sized(26_214, 4096, 64), {"window": 64}),
+        (sized(262_140, 40_960, 640), {"window": 64}),
+    ],
+    ids=["causal", "clipped", "window", "window_x10"],
+)
+def test_limits(tokens, limits, corpus, measure):
+    """One long sample under `full`. `plain` is the same without the limit."""
+    spans, works = lattices.fixed_samples(tokens, tokens, corpus), {}
+    for name, own in {"ours": limits, **({} if "window" in limits else {"plain": {}})}.items():
+        layout = spans.layout("full", **own).to(DEVICE)
+        works[name] = partial(
+            lattices.both_passes, layout, *lattices.inputs_for(layout, 64, USUAL_DTYPE)
+        )
+    ((name, value),) = limits.items()
+    measure(f"{name}={value}: one sample of {tokens:,} tokens", works, not_peers=["plain"])

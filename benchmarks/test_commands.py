@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import workloads
+from benchmarks.measuring import REHEARSAL, sized
 from mgt.spans import brat
 
 ROOT = Path(__file__).parent.parent
@@ -50,6 +51,9 @@ def written(path, dialogues):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_start_up(name, measure, tmp_path_factory):
+    if REHEARSAL and "compiling" in name:
+        pytest.skip("it has no toy size")
+
     def work():
         cache = {"TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
         python(*COMMANDS[name], **(cache if "empty" in name else {}))
@@ -57,7 +61,9 @@ def test_start_up(name, measure, tmp_path_factory):
     measure(name, {"ours": work}, memory=False)
 
 
-@pytest.mark.parametrize(("command", "count"), [("extract", 10_000), ("evaluate", 400)])
+@pytest.mark.parametrize(
+    ("command", "count"), [("extract", sized(2000, 400, 2)), ("evaluate", sized(400, 400, 2))]
+)
 def test_many_dialogues(command, count, corpus, measure, tmp_path):
     path = written(tmp_path / "dialogues.jsonl", workloads.consultations(count, corpus))
     options = {"extract": ["--format", "jsonl"], "evaluate": ["--json"]}[command]
@@ -66,9 +72,9 @@ def test_many_dialogues(command, count, corpus, measure, tmp_path):
 
 
 def test_train(corpus, measure, tmp_path):
-    dialogues = workloads.consultations(120, corpus)
-    train = written(tmp_path / "train.jsonl", dialogues[:100])
-    dev = written(tmp_path / "dev.jsonl", dialogues[100:])
+    dialogues = workloads.consultations(sized(120, 120, 3), corpus)
+    train = written(tmp_path / "train.jsonl", dialogues[: -len(dialogues) // 6])
+    dev = written(tmp_path / "dev.jsonl", dialogues[-len(dialogues) // 6 :])
     options = ["--out", tmp_path / "model", "--init", "default", "--set", "epochs=1"]
     works = {"ours": lambda: python("-m", "mgt", "train", train, "--dev", dev, *options)}
     measure("mgt train, an epoch of fine-tuning on 100 dialogues", works, memory=False, once=True)

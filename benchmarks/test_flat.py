@@ -10,13 +10,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 import lattice_attn
 from benchmarks import lattices
-from benchmarks.measuring import DEVICE, ON_GPU
+from benchmarks.measuring import DEVICE, ON_GPU, sized
 from examples.flat_stand_in import Encoder
 
 BATCH = 10
 
 
-@pytest.mark.parametrize("characters", [50, 100, 200, 700])
+@pytest.mark.parametrize("characters", sized([50, 100, 200, 700], [50, 100, 200, 700], [20]))
 def test_flat(characters, wanted, measure):
     spans = lattices.flat(BATCH, characters)
     lengths = np.bincount(spans.sample)

@@ -1,9 +1,12 @@
-"""Building a `Layout`, which runs on one core."""
+"""Building a `Layout` and one backend's plan, which runs on one core."""
+
+from functools import partial
 
 import numpy as np
 import pytest
 
 from benchmarks import lattices
+from benchmarks.measuring import sized
 
 ORDERS = {
     "in text order": lambda spans: np.arange(len(spans.head)),
@@ -23,7 +26,12 @@ CASES = [
 
 @pytest.mark.parametrize(("tokens", "mask", "position", "order"), CASES)
 def test_layout(tokens, mask, position, order, corpus, measure):
-    spans = lattices.dialogues(tokens, corpus)
+    spans = lattices.dialogues(sized(tokens, tokens, 512), corpus)
     spans = spans._make(column[ORDERS[order](spans)] for column in spans)
+
+    def plan(backend):
+        spans.layout(mask, position).plan_for(backend)
+
     workload = f"{tokens:,} tokens, {mask}, {position}, {order}"
-    measure(workload, {"ours": lambda: spans.layout(mask, position)}, memory=False)
+    works = {name: partial(plan, name) for name in ("triton", "torch")}
+    measure(workload, works, memory=False, not_peers=works)

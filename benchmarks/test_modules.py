@@ -14,7 +14,7 @@ from torch import nn
 
 import lattice_attn
 from benchmarks import lattices, peers
-from benchmarks.measuring import DEVICE, ON_GPU
+from benchmarks.measuring import DEVICE, sized
 
 WIDTH, HEADS, LAYERS = 256, 4, 3
 BATCHES = 64
@@ -35,7 +35,7 @@ def stepping(forward, modules, precision):
 
 
 @PRECISIONS
-@pytest.mark.parametrize("tokens", [300, 5000, *[100_000] * ON_GPU])
+@pytest.mark.parametrize("tokens", sized([300, 5000, 100_000], [300, 5000], [50]))
 def test_lattice_attention(tokens, precision, corpus, measure):
     batches = [lattices.dialogues(tokens, corpus, seed) for seed in range(BATCHES)]
     layers = nn.ModuleList(lattice_attn.LatticeAttention(WIDTH, HEADS) for _ in range(LAYERS))
@@ -67,7 +67,9 @@ def test_lattice_attention(tokens, precision, corpus, measure):
 
 
 @PRECISIONS
-@pytest.mark.parametrize(("batch", "longest"), [(1, 100), (16, 250), *[(64, 1000)] * ON_GPU])
+@pytest.mark.parametrize(
+    ("batch", "longest"), [(1, 100), *sized([(16, 250), (64, 1000)], [(16, 250)], [])]
+)
 def test_converted_encoder(batch, longest, precision, measure):
     """Plain tokens in samples of a third to all of `longest`, padded."""
     torch.manual_seed(0)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from benchmarks import peers, workloads
-from benchmarks.measuring import ON_GPU
+from benchmarks.measuring import ON_GPU, REHEARSAL, sized
 from lattice_attn.backends import reference
 from lattice_attn.masks import MASKS
 from mgt.dialogue.settings import DialogueSettings
@@ -23,8 +23,8 @@ from mgt.training.optimiser import Optimiser
 from mgt.training.stage import EpochSteps
 from mgt.training.step import StepRunner
 
-WINDOWS = 64 if ON_GPU else 16
-STEPS = 16 if ON_GPU else 2
+WINDOWS = sized(64, 16, 2)
+STEPS = sized(16, 2, 1)
 
 
 class PaddedEncoder(nn.Module):
@@ -60,7 +60,9 @@ class PaddedEncoder(nn.Module):
 
 def trainer(dialogues, tmp_path, regroup, form=None, **settings):
     """A function that takes some steps, and the number of labelled windows in them."""
-    run = Run(tmp_path, DialogueSettings(short_windows=0, answer_swaps=0, **settings))
+    # The padded peers shape their work to each batch, so no graph can hold them.
+    settings = {"short_windows": 0, "answer_swaps": 0, "cuda_graphs": not form} | settings
+    run = Run(tmp_path, DialogueSettings(**settings))
     model, (_, stage) = build_stages(run, dialogues, [], None, [], [], {})
     batches = regroup(list(chain(*stage.plan(np.random.default_rng(0)))))
     steps = EpochSteps(replace(stage, plan=lambda _: batches), [0], 0, 1, 1)
@@ -72,7 +74,10 @@ def trainer(dialogues, tmp_path, regroup, form=None, **settings):
             torch.testing.assert_close(model.encoder(batch), packed(batch), atol=1e-3, rtol=1e-3)
     model.train()
     optimiser = Optimiser(stage, run.settings)
-    runner = StepRunner(model, run.settings, run.accelerator, run.device)
+    tokens = max(sum(example.sample.size for example in batch) for batch in batches)
+    runner = StepRunner(
+        model, run.settings.model_copy(update={"batch_tokens": tokens}), run.accelerator, run.device
+    )
     loaded, numbers = iter(runner.load(steps, cycle(range(len(steps))))), count()
 
     def work():
@@ -91,15 +96,22 @@ def test_step(corpus, wanted, measure, tmp_path):
         # As many tokens a step as the windows have, which is five times as many windows.
         return list(under_budget(examples, lambda e: len(e.sequences), 5 * WINDOWS))[:STEPS]
 
-    start = partial(trainer, workloads.consultations(400 if ON_GPU else 60, corpus), tmp_path)
+    start = partial(trainer, workloads.consultations(sized(400, 60, 2), corpus), tmp_path)
     whole = "ours, context=dialogue"
     trainers = {"ours": start(in_windows), whole: start(in_dialogues, context="dialogue")}
+    if ON_GPU:
+        trainers["ours, no graph"] = start(in_windows, cuda_graphs=False)
     trainers |= {form: start(in_windows, form) for form in wanted(["gathered", "nxnxd"])}
     works, windows = ({name: pair[i] for name, pair in trainers.items()} for i in (0, 1))
-    measure(f"for each labelled window, at {WINDOWS} a batch", works, windows, not_peers=[whole])
+    measure(
+        f"for each labelled window, at {WINDOWS} a batch",
+        works,
+        windows,
+        not_peers=[whole, "ours, no graph"],
+    )
 
 
-@pytest.mark.parametrize("characters", [1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000])
+@pytest.mark.parametrize("characters", [1000, *[5000, 25_000, 100_000] * (not REHEARSAL)])
 def test_one_long_dialogue(characters, corpus, measure, tmp_path):
     source = (m for d in cycle(workloads.consultations(400, corpus)) for m in d.messages)
     messages = next(under_budget(source, lambda message: len(message.text), characters))

@@ -1,8 +1,11 @@
 import re
 import runpy
+from itertools import islice
 from pathlib import Path
 
 import pytest
+
+from mgt import read_dialogues
 
 ROOT = Path(__file__).parent.parent
 
@@ -29,3 +32,20 @@ def test_the_readmes_python_runs():
     ):
         exec(block, names)
     assert names["x"].grad.isfinite().all()
+
+
+@pytest.mark.simulated
+def test_a_consultation_goes_through_the_compiled_kernels():
+    from examples.compiled_kernels import errors
+
+    (dialogue,) = read_dialogues(ROOT / "examples" / "consultation.txt")
+    assert max(errors(dialogue).values()) < 2**-7
+
+
+@pytest.mark.simulated
+@pytest.mark.corpus
+def test_cmdd_goes_through_the_compiled_kernels(data):
+    from examples.compiled_kernels import errors
+
+    for dialogue in islice(read_dialogues(data / "cmdd" / "dev.zip"), 5):
+        assert max(errors(dialogue).values()) < 2**-7

@@ -47,16 +47,21 @@ class Capacity(NamedTuple):
     key_links: int
 
     @classmethod
-    def covering(cls, layouts: Iterable["Layout"], headroom: float = 1.0) -> "Capacity":
-        """The least capacity that holds each of `layouts`, with all sizes times `headroom`."""
+    def covering(
+        cls, layouts: Iterable["Layout"], headroom: float = 1.0, tokens: int | None = None
+    ) -> "Capacity":
+        """The least capacity that holds each of `layouts`, with all sizes times `headroom`.
+
+        `tokens` fixes that one size.
+        """
         layouts = list(layouts)
         if not layouts:
             raise ValueError("layouts is empty")
         if headroom < 1:
             raise ValueError(f"headroom must be at least 1, got {headroom}")
-        tokens = max(layout.tokens for layout in layouts)
-        if layouts[0].shape is None:
-            tokens = math.ceil(tokens * headroom)
+        if tokens is None:
+            most = max(layout.tokens for layout in layouts)
+            tokens = math.ceil(most * headroom) if layouts[0].shape is None else most
         needs = zip(*(layout._needs(tokens) for layout in layouts), strict=True)
         return cls(*(math.ceil(max(need) * headroom) for need in needs))._replace(tokens=tokens)
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mgt.nn.batching import Movable
+from mgt.nn.batching import Movable, Room
 from mgt.nn.layers import Linear
 
 UNLABELLED = -100
@@ -56,6 +56,19 @@ class SpanTargets(Movable):
             torch.from_numpy(table[:, 2:].copy()),
         )
 
+    def padded(self, room: Room) -> "SpanTargets":
+        spans = room.rows("spans", self.spans)
+        inside = room.rows("tokens in spans", self.inside)
+        inside[len(self.inside) :, 0] = len(spans) - 1
+        return SpanTargets(
+            room.rows("characters", self.edges, UNLABELLED),
+            room.rows("pairs", self.pairs),
+            room.rows("pairs", self.is_span, UNLABELLED),
+            spans,
+            inside,
+            room.rows("spans", self.parts, UNLABELLED),
+        )
+
 
 class FoundSpans(NamedTuple):
     spans: Tensor  # [spans, 2]: first and last token
@@ -85,8 +98,7 @@ class SpanHeads(nn.Module):
         """Summed losses of finding the spans, and of labelling them. `states`: [tokens, hidden]."""
         edges = self._edge_logits(states)
         pairs = self._pair_logits(states, edges, targets.pairs)
-        finding = F.binary_cross_entropy_with_logits(edges, targets.edges, reduction="sum")
-        finding += F.binary_cross_entropy_with_logits(pairs, targets.is_span, reduction="sum")
+        finding = _binary_loss(edges, targets.edges) + _binary_loss(pairs, targets.is_span)
         labelling = finding.new_zeros(())
         for index, scores in enumerate(self._part_scores(states, targets.spans, targets.inside)):
             labelling += F.nll_loss(scores, targets.parts[:, index], reduction="sum")
@@ -139,6 +151,11 @@ class SpanHeads(nn.Module):
         features = F.gelu(self.part_hidden(features))
         scores = [part(features).float().log_softmax(1) for part in self.parts]
         return [mean(score) for score in scores] if self.per_token else scores
+
+
+def _binary_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    counted = (targets != UNLABELLED).float()
+    return F.binary_cross_entropy_with_logits(logits, targets, counted, reduction="sum")
 
 
 def _tokens_inside(spans: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lattice_attn.positions import sinusoid
-from mgt.dialogue.model.decoder_inputs import MemoryPages, Targets
+from lattice_attn.positions import sinusoid_rows
+from mgt.dialogue.model.decoder_inputs import ROW, MemoryPages, Targets
 from mgt.dialogue.model.encoder import AddNorm, FeedForward, Runner
 from mgt.dialogue.settings import DialogueSettings
 from mgt.nn.devices import in_compute_dtype
@@ -85,10 +85,15 @@ class Decoder(nn.Module):
         self.dropout = Dropout(settings.dropout)
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
 
+    def encoded_places(self, start: int, stop: int) -> Tensor:
+        return sinusoid_rows(
+            start, stop, self.settings.width, torch.float32, self.term_embedding.device
+        )
+
     def remember(self, states: Tensor, pages: MemoryPages) -> list[Memory]:
         """Each layer's memory, with a row for each window. A state is projected once for all."""
         read = states.index_select(0, pages.read)
-        turns = sinusoid(torch.arange(pages.turns, device=states.device), self.settings.width)
+        turns = self.encoded_places(0, pages.turns)
         memories = []
         for layer in self.layers:
             assert isinstance(layer, DecoderLayer)
@@ -107,7 +112,7 @@ class Decoder(nn.Module):
     def decode(
         self,
         tokens: Tensor,
-        steps: Tensor,
+        places: Tensor,
         attends: list[SelfAttend],
         memories: list[Memory],
         run: Runner = operator.call,
@@ -118,7 +123,7 @@ class Decoder(nn.Module):
             F.embedding(tokens, torch.cat([self.term_embedding, self.status_embedding]))
             * width**0.5
         )
-        x = self.dropout(in_compute_dtype(x + sinusoid(steps, width)))
+        x = self.dropout(in_compute_dtype(x + places))
         for layer, self_attend, memory in zip(self.layers, attends, memories, strict=True):
             x, weights = run(layer, x, self_attend, memory)
         return x, weights
@@ -129,7 +134,8 @@ class Decoder(nn.Module):
         """Whole sequences at once: `[rows, ROW, width]`, and the weights by item."""
         attend = partial(_attend_causally, targets=targets)
         memories = [memory.select(targets.item_page, targets.item_row) for memory in memories]
-        return self.decode(targets.inputs, targets.steps, [attend] * len(memories), memories, run)
+        places = F.embedding(targets.steps, self.encoded_places(0, targets.grid.shape[1] * ROW))
+        return self.decode(targets.inputs, places, [attend] * len(memories), memories, run)
 
     def loss(self, states: Tensor, answers: Tensor, unjudged: Tensor | None = None) -> Tensor:
         """`unjudged[rows, 1 + terms]` marks terms to leave out of the softmax."""

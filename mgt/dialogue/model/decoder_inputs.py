@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mgt.nn.batching import Movable
+from mgt.nn.batching import Movable, Room
 
 PAGE = 32
 ROW = 8
@@ -48,6 +48,12 @@ class MemoryPages(Movable):
         turn = turn[state] - first_turns[window, None]
         arrays = map(torch.from_numpy, (read, state, turn, blank, window))
         return cls(len(ranges), int(turn.max(initial=0)) + 1, *arrays)
+
+    def padded(self, room: Room) -> "MemoryPages":
+        """For training, where no row of `Targets` reads the added pages."""
+        pages = (room.rows("pages", x) for x in (self.state, self.turn, self.blank, self.window))
+        sizes = room.size("windows", self.windows), room.size("turns", self.turns)
+        return MemoryPages(*sizes, room.rows("states", self.read), *pages)
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,20 @@ class Targets(Movable):
             (pages.cumsum() - pages)[windows[owner[item_row]]] + page_number,
         )
         return cls(*map(torch.from_numpy, arrays))
+
+    def padded(self, room: Room) -> "Targets":
+        """The added rows have no answer, and the added items belong to the last of them."""
+        inputs, own = room.rows("rows", self.inputs, END), self.grid.shape[1]
+        most = room.size("rows of a sequence", own)
+        return Targets(
+            inputs,
+            room.rows("rows", self.answers, IGNORED),
+            room.rows("rows", self.steps),
+            room.rows("sequences", self.grid[:, torch.arange(most).clamp(max=own - 1)]),
+            room.rows("rows", self.places // own * most + self.places % own),
+            room.rows("items", self.item_row, len(inputs) - 1),
+            room.rows("items", self.item_page),
+        )
 
 
 def _spread(counts: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -37,7 +38,13 @@ class AddNorm(nn.LayerNorm):
         self.dropout = Dropout(settings.dropout)
 
     def forward(self, x: Tensor, update: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(x + self.dropout(update))
+        x = x + self.dropout(update)
+        if not x.is_cuda or x.dtype == self.weight.dtype:
+            return super().forward(x)
+        # A GPU's autocast would give float32, which every layer that reads it must cast back.
+        with torch.autocast("cuda", enabled=False):
+            weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+            return F.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
 
 
 class FeedForward(nn.Module):

@@ -14,7 +14,7 @@ from mgt.dialogue.model.encoder import Encoder, layer_runner
 from mgt.dialogue.model.samples import Encoded, EncoderInput
 from mgt.dialogue.settings import DialogueSettings
 from mgt.io import model_folder
-from mgt.nn.batching import Movable
+from mgt.nn.batching import Movable, Room
 from mgt.nn.span_heads import SpanHeads, SpanTargets
 from mgt.records import Message
 from mgt.text.lattice import CHARACTER, WORD, Lattice, build_lattice
@@ -31,6 +31,21 @@ class LabelledBatch(Movable):
     unjudged: Tensor | None
     characters: Tensor | None = None  # those that have span labels
     spans: SpanTargets | None = None
+
+    @property
+    def tokens(self) -> int:
+        return len(self.encoder.ids)
+
+    def padded(self, room: Room) -> "LabelledBatch":
+        return LabelledBatch(
+            self.encoder.padded(room),
+            self.pages.padded(room),
+            self.targets.padded(room),
+            self.counts,
+            None if self.unjudged is None else room.rows("rows", self.unjudged),
+            None if self.characters is None else room.rows("characters", self.characters),
+            self.spans and self.spans.padded(room),
+        )
 
 
 class MGT(nn.Module):

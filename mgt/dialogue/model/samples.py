@@ -12,7 +12,7 @@ from torch import Tensor
 from lattice_attn import Layout
 from mgt.dialogue.model.decoder_inputs import MemoryPages
 from mgt.dialogue.settings import DialogueSettings
-from mgt.nn.batching import Movable
+from mgt.nn.batching import Movable, Room, filled
 from mgt.text.lattice import CHARACTER, ROLE, WORD, Lattice, Turns
 
 
@@ -55,6 +55,11 @@ class EncoderInput(Movable):
     places: Tensor  # each token's number in its sample, for absolute positions
     layout: Layout
     last_layout: Layout | None  # where the last layer has another mask
+
+    def padded(self, room: Room) -> "EncoderInput":
+        ids, places = (filled(x, room.tokens) for x in (self.ids, self.places))
+        last = self.last_layout and room.layout("last layout", self.last_layout)
+        return EncoderInput(ids, places, room.layout("layout", self.layout), last)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ class Stepper(Protocol):
         """`[windows, beams, length]` to `[windows, beams, width]`."""
 
     def follow(self, windows: Tensor, parents: Tensor) -> None:
-        """Go on with these windows, each beam continuing its parent."""
+        """Go on with these windows, given on the host, each beam continuing its parent."""
 
 
 class Cached:
@@ -32,22 +32,27 @@ class Cached:
 
     def __init__(self, decoder: Decoder, memories: list[Memory]) -> None:
         self._decoder, self._memories = decoder, memories
+        self._row = memories[0].row.cpu()
         self._past: dict[int, Tensor] = {}  # by layer: [windows, beams, 2, heads, length, dim]
 
     def states(self, prefixes: Tensor) -> Tensor:
-        step = prefixes.new_full((1, 1), prefixes.shape[2] - 1)
+        place = self._decoder.encoded_places(prefixes.shape[2] - 1, prefixes.shape[2])
         attends = [self._attender(layer) for layer in range(len(self._memories))]
-        return self._decoder.decode(prefixes[..., -1], step, attends, self._memories)[0]
+        return self._decoder.decode(prefixes[..., -1], place, attends, self._memories)[0]
 
     def follow(self, windows: Tensor, parents: Tensor) -> None:
-        count = len(self._past[0])
-        self._past = {layer: past[windows[:, None], parents] for layer, past in self._past.items()}
+        count, device = len(self._past[0]), parents.device
+        kept = (windows.to(device) if len(windows) < count else torch.arange(count, device=device))[
+            :, None
+        ]
+        self._past = {layer: past[kept, parents] for layer, past in self._past.items()}
         if len(windows) < count:
             renumbered = windows.new_full((count,), -1)
-            renumbered[windows] = torch.arange(len(windows), device=windows.device)
-            row = renumbered[self._memories[0].row]
-            items = (row >= 0).nonzero()[:, 0]
-            self._memories = [memory.select(items, row[items]) for memory in self._memories]
+            renumbered[windows] = torch.arange(len(windows))
+            items = (renumbered[self._row] >= 0).nonzero()[:, 0]
+            self._row = renumbered[self._row[items]]
+            chosen = items.to(device), self._row.to(device)
+            self._memories = [memory.select(*chosen) for memory in self._memories]
 
     def _attender(self, layer: int) -> SelfAttend:
         def attend(projected: Tensor) -> Tensor:
@@ -69,8 +74,8 @@ def beam_search(
     """The likeliest sequence for each window. A window leaves once its best beam has ended."""
     device = decoder.term_embedding.device
     results: list[list[Decoded]] = [[] for _ in range(windows)]
-    active = torch.arange(windows, device=device)
-    prefixes = active.new_full((windows, 1, 1), END)
+    active = torch.arange(windows)
+    prefixes = torch.full((windows, 1, 1), END, device=device)
     totals = torch.zeros(windows, 1, 1, device=device)  # log-probability after each token
     while len(active):
         scores = _allowed_scores(decoder, stepper.states(prefixes), prefixes, most_pairs)
@@ -80,13 +85,17 @@ def beam_search(
         rows = torch.arange(len(active), device=device)[:, None]
         prefixes = torch.cat([prefixes[rows, parents], tokens[..., None]], 2)
         totals = torch.cat([totals[rows, parents], best[..., None]], 2)
-        done = tokens[:, 0] == END
-        finished = (x.tolist() for x in (active[done], prefixes[done, 0], totals[done, 0]))
-        for window, sequence, total in zip(*finished, strict=True):
-            results[window] = _pairs(sequence, total, decoder.terms)
+        done = (tokens[:, 0] == END).cpu()  # most steps wait for the device only here
         going = (~done).nonzero()[:, 0]
-        active, prefixes, totals = active[going], prefixes[going], totals[going]
-        stepper.follow(going, parents[going])
+        if len(going) < len(active):
+            finished = (
+                x[done].tolist() for x in (active, prefixes[:, 0].cpu(), totals[:, 0].cpu())
+            )
+            for window, sequence, total in zip(*finished, strict=True):
+                results[window] = _pairs(sequence, total, decoder.terms)
+            active, kept = active[going], going.to(device)
+            prefixes, totals, parents = prefixes[kept], totals[kept], parents[kept]
+        stepper.follow(going, parents)
     return results
 
 

@@ -71,6 +71,7 @@ class DialogueExamples:
             )
             for dialogue, encoded in dialogues
         ]
+        self._has_unplaced = any(self._unplaced(dialogue) for dialogue, _ in dialogues)
 
     def plan(self, random: np.random.Generator) -> list[list[Example]]:
         examples = []
@@ -114,7 +115,7 @@ class DialogueExamples:
 
     def _unjudged(self, examples: Sequence[Example], targets: Targets) -> Tensor | None:
         """`[rows, 1 + terms]`. A window is not blamed for a term that might lie in it."""
-        if not any(example.unplaced for example in examples):
+        if not self._has_unplaced:
             return None
         unjudged = torch.zeros(len(targets.grid), 1 + len(self._labels.terms), dtype=torch.bool)
         windows = ((example, sequence) for example in examples for sequence in example.sequences)

@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from mgt.dialogue.model.decoder_inputs import IGNORED
 from mgt.dialogue.model.encoder import Encoder
 from mgt.dialogue.model.samples import Encoded, EncoderInput, Packed, Sample
 from mgt.dialogue.settings import DialogueSettings
 from mgt.dialogue.windows import WINDOW_TURNS
-from mgt.nn.batching import Movable
+from mgt.nn.batching import Movable, Room
 from mgt.text.lattice import CHARACTER, ROLE, WORD
 from mgt.text.vocabulary import MASKED_CHARACTER, MASKED_WORD
 from mgt.training.stage import Seeded, shuffled_steps
@@ -28,6 +29,17 @@ class MaskedBatch(Movable):
     masked: Tensor
     answers: Tensor
     counts: dict[str, int]
+
+    @property
+    def tokens(self) -> int:
+        return len(self.encoder.ids)
+
+    def padded(self, room: Room) -> "MaskedBatch":
+        masked, answers = (
+            room.rows("masked", self.masked),
+            room.rows("masked", self.answers, IGNORED),
+        )
+        return MaskedBatch(self.encoder.padded(room), masked, answers, self.counts)
 
 
 class MaskedLatticeModel(nn.Module):
