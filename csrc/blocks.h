@@ -8,7 +8,7 @@ namespace lattice {
 constexpr i32 kWholeSegment = 512;  // a longer segment is cut, which keeps memory linear
 constexpr i32 kQueriesAtOnce = 256;
 constexpr i32 kNarrowedQueries = 64;  // at once under a window or a causal mask, which hide much
-constexpr i64 kBucketCost = 12000;  // the calls for one more bucket cost about this many pairs
+constexpr i64 kBucketCost = 12000;    // the calls for one more bucket cost about this many pairs
 
 // These two records are read by kernels/lattice_attn/backends/blocked/geometry.py.
 struct Block {
@@ -45,8 +45,9 @@ class Blocker {
     std::vector<i32> order(pieces_.size()), scratch;
     for (size_t i = 0; i < order.size(); ++i) order[i] = i32(i);
     const auto sort = [&](auto key) {
-      sort_by(order.data(), order.data() + order.size(),
-              [&](i32 i) { return i64{key(pieces_[i].shape)}; }, scratch);
+      sort_by(
+          order.data(), order.data() + order.size(),
+          [&](i32 i) { return i64{key(pieces_[i].shape)}; }, scratch);
     };
     sort([](const Bucket& b) { return kLimit - b.queries; });
     sort([](const Bucket& b) { return kLimit - b.keys; });

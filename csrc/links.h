@@ -6,7 +6,8 @@
 
 namespace lattice {
 
-constexpr i32 kLinkLanes = 4;  // a link with more partners is long, and is listed once for each lane
+constexpr i32 kLinkLanes =
+    4;  // a link with more partners is long, and is listed once for each lane
 
 // Whose gradients a link's backward pass works out. Where all partners of a long link have no other
 // partner, it does theirs too, which spares working each pair out twice.
@@ -33,7 +34,8 @@ struct Link {
 };
 
 // Where one role token is the only partner of a whole turn, it works out that turn's gradients too.
-inline void share_duty(const Segment& hub, Crossing& of_hub, const Segment& turn, Crossing& of_turn) {
+inline void share_duty(const Segment& hub, Crossing& of_hub, const Segment& turn,
+                       Crossing& of_turn) {
   if (hub.roles.size != 1 || hub.wide.size || turn.wide.size || turn.all.size <= kLinkLanes) return;
   of_hub.duty = Duty::both_sides;
   of_turn.duty = Duty::neither_side;
@@ -66,10 +68,10 @@ inline Crossings find_crossings(Lattice& lattice) {
     as_query[i] = {mask.from_roles, joined(part(back, i - 1, mask.to_roles),
                                            part(on && mask.ahead, i + 1, mask.to_roles))};
     const bool is_mutual = mask.ahead && mask.from_roles == mask.to_roles;
-    as_key[i] = is_mutual ? as_query[i]
-                          : Crossing{mask.to_roles,
-                                     joined(part(back && mask.ahead, i - 1, mask.from_roles),
-                                            part(on, i + 1, mask.from_roles))};
+    as_key[i] =
+        is_mutual ? as_query[i]
+                  : Crossing{mask.to_roles, joined(part(back && mask.ahead, i - 1, mask.from_roles),
+                                                   part(on, i + 1, mask.from_roles))};
     if (!back || mask.ahead || mask.from_roles == mask.to_roles) continue;
     if (mask.from_roles) {
       share_duty(segments[i], as_query[i], segments[i - 1], as_key[i - 1]);
@@ -105,7 +107,7 @@ inline i32 radius_of(const Lattice& lattice, const std::vector<Crossing>& as_que
 
 // Long links come first, the longest leading, so that none starts when the rest of the GPU is done.
 inline Records<Link> list_links(const Lattice& lattice, const Tiling& tiling,
-                                    const std::vector<Crossing>& crossings, bool of_queries) {
+                                const std::vector<Crossing>& crossings, bool of_queries) {
   Records<Link> links, long_links;
   links.reserve(crossings.size());
   for (size_t index = 0; index < crossings.size(); ++index) {

@@ -33,9 +33,7 @@ struct Mask {
   }
 
   // No visible pair has a greater distance, since AbsMin is at most that between the heads.
-  i32 farthest() const {
-    return i32(std::min(max_distance, std::max(before, after)));
-  }
+  i32 farthest() const { return i32(std::min(max_distance, std::max(before, after))); }
 };
 
 }  // namespace lattice

@@ -32,7 +32,8 @@ py::array_t<i32> rows_of(const Records<Record>& records, py::handle owner) {
 template <class Record>
 py::array_t<i32> rows_of(Records<Record>&& records) {
   auto* owned = new Records<Record>(std::move(records));
-  return rows_of(*owned, py::capsule(owned, [](void* p) { delete static_cast<Records<Record>*>(p); }));
+  return rows_of(*owned,
+                 py::capsule(owned, [](void* p) { delete static_cast<Records<Record>*>(p); }));
 }
 
 // What both plans start from. It never changes once it is built.
@@ -41,9 +42,10 @@ struct Grouping {
   Crossings crossings;
   i32 radius;
 
-  Grouping(const Column<i64>& head, const Column<i64>& tail, const std::optional<Column<i64>>& sample,
-           const std::optional<Column<i64>>& turn, const std::optional<Column<bool>>& is_role,
-           const std::optional<Column<bool>>& padding, const std::array<i64, 8>& m, bool fourpos) {
+  Grouping(const Column<i64>& head, const Column<i64>& tail,
+           const std::optional<Column<i64>>& sample, const std::optional<Column<i64>>& turn,
+           const std::optional<Column<bool>>& is_role, const std::optional<Column<bool>>& padding,
+           const std::array<i64, 8>& m, bool fourpos) {
     const py::ssize_t size = head.size();
     const Columns columns{size,
                           head.data(),
@@ -71,12 +73,11 @@ py::dict plan_tiles(const py::object& owner) {
     key_links = list_links(lattice, tiling, crossings.as_key, false);
     for (const Link& link : query_links) tiling.slots[link.slot].packed |= kHasLinks;
   }
-  return py::dict("tiles"_a = rows_of(std::move(tiling.tiles)),
-                  "slots"_a = rows_of(std::move(tiling.slots)),
-                  "query_links"_a = rows_of(std::move(query_links)),
-                  "key_links"_a = rows_of(std::move(key_links)),
-                  "members"_a = rows_of(lattice.members, owner),
-                  "width_class"_a = rows_of(lattice.width_class, owner), "split"_a = tiling.split);
+  return py::dict(
+      "tiles"_a = rows_of(std::move(tiling.tiles)), "slots"_a = rows_of(std::move(tiling.slots)),
+      "query_links"_a = rows_of(std::move(query_links)),
+      "key_links"_a = rows_of(std::move(key_links)), "members"_a = rows_of(lattice.members, owner),
+      "width_class"_a = rows_of(lattice.width_class, owner), "split"_a = tiling.split);
 }
 
 py::dict plan_blocks(const py::object& owner) {
@@ -104,9 +105,10 @@ PYBIND11_MODULE(_planner, module) {
                     const std::array<i64, 8>&, bool>())
       .def_readonly("radius", &Grouping::radius)
       .def_property_readonly("widths", [](const Grouping& self) { return self.lattice.widths; })
-      .def_property_readonly("spans", [](const py::object& self) {
-        return rows_of(self.cast<const Grouping&>().lattice.spans, self);
-      })
+      .def_property_readonly("spans",
+                             [](const py::object& self) {
+                               return rows_of(self.cast<const Grouping&>().lattice.spans, self);
+                             })
       .def("tiles", &plan_tiles)
       .def("blocks", &plan_blocks);
 }

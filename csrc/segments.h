@@ -4,26 +4,16 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "mask.h"
+#include "records.h"
 
 namespace lattice {
 
 constexpr i64 kLimit = i64{1} << 29;  // sums and differences of positions then fit 32 bits
-
-// A vector whose `resize` leaves new records unwritten, since large ones are all written anyway.
-template <class T>
-struct Unwritten : std::allocator<T> {
-  template <class U> struct rebind { using other = Unwritten<U>; };
-  template <class U> void construct(U*) {}
-  template <class U, class V> void construct(U* at, V&& value) { new (at) U(std::forward<V>(value)); }
-};
-template <class T>
-using Records = std::vector<T, Unwritten<T>>;
 
 struct Columns {  // all but head and tail may be null
   i64 size;
@@ -58,7 +48,7 @@ struct Lattice {
   Records<i32> members;  // tokens by segment, width class and head; then shorter lists of them
   std::vector<Segment> segments;
   std::vector<i32> padding;
-  std::vector<i32> widths;       // distinct, ascending
+  std::vector<i32> widths;   // distinct, ascending
   Records<i32> width_class;  // for FourPos, each token's place in `widths`; else empty
 
   Mask mask{};
@@ -200,8 +190,13 @@ inline Lattice group(const Columns& in, const Mask& mask, bool fourpos, i32 wide
         if (const i32 token = members[i]; spans[token].width() > widest) members.push_back(token);
       }
     }
-    lattice.segments.push_back({{start, stop - start}, low, high, first.sample, i32(key),
-                                {roles, wide - roles}, {wide, i32(members.size()) - wide}});
+    lattice.segments.push_back({{start, stop - start},
+                                low,
+                                high,
+                                first.sample,
+                                i32(key),
+                                {roles, wide - roles},
+                                {wide, i32(members.size()) - wide}});
   }
   return lattice;
 }

@@ -14,13 +14,13 @@ constexpr i32 kTilePositions = kTile - 1;
 // These two records are read by kernels/lattice_attn/backends/fused/tiles.py.
 struct Tile {
   Range keys, queries;  // the tiles that it sees, and those that see it, counted from this one
-  i32 low, high;  // lowest head and highest tail, counted from each segment's start
-  i32 extent;     // the widest span's tail minus its head
+  i32 low, high;        // lowest head and highest tail, counted from each segment's start
+  i32 extent;           // the widest span's tail minus its head
   i32 width_class;
 };
 
 struct Slot {
-  i32 token;  // -1 if it is empty
+  i32 token;   // -1 if it is empty
   i32 packed;  // a byte each: head - low, tail - low, segment (from 1), has links
 };
 
@@ -40,7 +40,6 @@ class Tiler {
   Tiling run() {
     const size_t tokens = lattice_.spans.size();
     out_.slot_of.resize(tokens);
-    entries_.resize(tokens);  // only as many as the largest group has are ever touched
     out_.slots.reserve(tokens + tokens / 2 + kTile);
     // Longest first, so that no long turn starts when the rest of the GPU is done.
     std::vector<Group> groups = pack();
@@ -115,6 +114,11 @@ class Tiler {
   bool add_group(const Group& group, i32 fewest) {
     const bool fourpos = lattice_.fourpos;
     const Span* spans = lattice_.spans.data();
+    size_t tokens = 0;
+    for (i32 index = group.first; index >= 0; index = next_[index]) {
+      tokens += lattice_.segments[index].all.size;
+    }
+    entries_.resize(tokens);
     Entry* entry = entries_.data();
     for (i32 index = group.first, number = 1; index >= 0; index = next_[index], ++number) {
       const Segment segment = lattice_.segments[index];
@@ -129,8 +133,9 @@ class Tiler {
       }
     }
     if (fourpos && next_[group.first] >= 0) {  // one segment alone is sorted already
-      std::stable_sort(entries_.data(), entry,
-                       [](const Entry& a, const Entry& b) { return a.width_class < b.width_class; });
+      std::stable_sort(entries_.data(), entry, [](const Entry& a, const Entry& b) {
+        return a.width_class < b.width_class;
+      });
     }
     const i32 first = i32(out_.tiles.size());
     for (const Entry* next = entries_.data(); next < entry;) next = add_tile(next, entry);
@@ -140,7 +145,8 @@ class Tiler {
       out_.slots.resize(size_t(first) * kTile);
       return false;
     }
-    for (i32 i = 0; i < count; ++i) out_.tiles[first + i].keys = out_.tiles[first + i].queries = {-i, count};
+    for (i32 i = 0; i < count; ++i)
+      out_.tiles[first + i].keys = out_.tiles[first + i].queries = {-i, count};
     if (lattice_.mask.is_narrowed() && count > 1 && next_[group.first] < 0) narrow(first, count);
     return true;
   }
@@ -159,7 +165,8 @@ class Tiler {
     if (lattice_.fourpos) extent = lattice_.widths[first->width_class] - 1;
     size_t slot = open({{}, {}, low, high, extent, first->width_class}, stop - first);
     for (const Entry* entry = first; entry < stop; ++entry) {
-      place(slot++, entry->token, (entry->head - low) | (entry->tail - low) << 8 | entry->segment << 16);
+      place(slot++, entry->token,
+            (entry->head - low) | (entry->tail - low) << 8 | entry->segment << 16);
     }
     return stop;
   }
@@ -191,7 +198,8 @@ class Tiler {
     const i64 widest = lattice_.fourpos ? lattice_.widths.back() : 0;
     for (i32 i = 0; i < count; ++i) {
       const Bounds& own = bounds[i];
-      const i64 earliest = std::max(own.first_head - mask.after, mask.causal ? own.first_tail - widest : -kUnlimited);
+      const i64 earliest = std::max(own.first_head - mask.after,
+                                    mask.causal ? own.first_tail - widest : -kUnlimited);
       Tile& tile = out_.tiles[first + i];
       tile.keys = run(i, own.first_head - mask.before, mask.last_seen(own),
                       [&](const Bounds& keys) { return mask.hides_all(own, keys); });
@@ -206,11 +214,13 @@ class Tiler {
     const std::vector<Slot> slots(out_.slots.begin() + size_t(first) * kTile, out_.slots.end());
     std::vector<i32> order(count);
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](i32 a, i32 b) { return tiles[a].low < tiles[b].low; });
+    std::stable_sort(order.begin(), order.end(),
+                     [&](i32 a, i32 b) { return tiles[a].low < tiles[b].low; });
     for (i32 i = 0; i < count; ++i) {
       out_.tiles[first + i] = tiles[order[i]];
       for (size_t s = 0; s < kTile; ++s) {
-        const Slot slot = out_.slots[size_t(first + i) * kTile + s] = slots[size_t(order[i]) * kTile + s];
+        const Slot slot = out_.slots[size_t(first + i) * kTile + s] =
+            slots[size_t(order[i]) * kTile + s];
         if (slot.token >= 0) place(size_t(first + i) * kTile + s, slot.token, slot.packed);
       }
     }

@@ -12,6 +12,7 @@ from lattice_attn.backends.fused.far import (
     end_scores,
     far_scores,
     has_far_pairs,
+    held_by_rows,
     is_behind,
     is_far,
 )
@@ -112,6 +113,7 @@ def query_kernel(
         tl.store(G.far + 2 * head_index(queries.tokens, h, S), ahead, live & (chunk == 0))
         tl.store(G.far + 2 * head_index(queries.tokens, h, S) + 1, behind, live & (chunk == 0))
         d_ahead, d_behind = tl.zeros([TILE], tl.float32), tl.zeros([TILE], tl.float32)
+        delta = held_by_rows(delta, q.content)
     for other in tl.range(
         queries.first_keys, queries.first_keys + queries.keys - 1, disable_licm=True
     ):
@@ -170,11 +172,8 @@ def key_kernel(
         queries = load_tile(X, other + (other >= index))
         d_out = load_rows(G.out, G.out_stride, queries.tokens, h, columns, S)  # [queries, width]
         q = Queries(*load_queries(X, queries.tokens, h, columns, S))
-        lse, at, live = (
-            _load_lse(X, queries, h, S),
-            2 * head_index(queries.tokens, h, S),
-            queries.tokens >= 0,
-        )
+        at, live = 2 * head_index(queries.tokens, h, S), queries.tokens >= 0
+        lse = _load_lse(X, queries, h, S)
         delta = tl.load(G.delta + at, live, 0.0)
         if has_far_pairs(X, S) and is_far(Z, queries, keys):
             less = lse - tl.load(G.far + at + is_behind(queries, keys), live, 0.0)

@@ -93,3 +93,11 @@ def _load_row(
 ) -> tl.tensor:
     at = X.table + tl.cast(row, tl.int64) * (S.heads * S.dim) + h * S.dim + columns
     return tl.load(at, columns < S.dim, 0.0).to(tl.float32)[None, :]
+
+
+@triton.jit
+def held_by_rows(x: tl.tensor, operand: tl.tensor) -> tl.tensor:
+    """`x[TILE]`, spread over the threads as a product's rows are. Inside a branch of a loop, Triton
+    would move it there anew at every step."""
+    zeros = tl.dot(tl.zeros([TILE, 16], operand.dtype), tl.zeros([16, 16], operand.dtype))
+    return tl.max(zeros + x[:, None], 1)
