@@ -9,6 +9,7 @@ import typer
 
 from mgt.cli import dialogue, spans
 from mgt.errors import MgtError
+from mgt.io.escaping import inert
 
 app = typer.Typer(
     help="Terms and their status from Chinese consultations, and coded mentions from reports.",
@@ -27,12 +28,12 @@ class ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since a progress bar swaps sys.stderr to print above itself.
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        print(prefix + inert(record.getMessage()), file=sys.stderr)
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # CSV brings its own line ends
     log = logging.getLogger("mgt")
     log.handlers, log.propagate = [ToStandardError()], False
     # Of several processes, only the first reports progress.
@@ -40,5 +41,5 @@ def main() -> None:
     try:
         app(prog_name="mgt")
     except (MgtError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {inert(str(error))}", file=sys.stderr)
         sys.exit(1)

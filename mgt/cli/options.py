@@ -1,15 +1,20 @@
 """Options and steps that several commands share."""
 
 import gc
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from typer import Option
 
 from mgt.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Record = TypeVar("Record")
 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
@@ -28,13 +33,52 @@ SpeakerMap = Annotated[
         help="Read NAME as doctor or patient, or else as ignored or text. Repeatable.",
     ),
 ]
+ColumnMap = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="FIELD=NAME",
+        help="The column or key that holds dialogue_id, speaker, text or messages. Repeatable.",
+    ),
+]
+Separator = Annotated[
+    str | None,
+    Option(help="How the lines between a transcript's consultations start; or blank, or none."),
+]
+ReplaceOutput = Annotated[
+    bool, Option("--overwrite", help="Replace -o even if it holds something other than results.")
+]
+ResumeOutput = Annotated[bool, Option("--resume", help="Go on with the partial results of -o.")]
+SkipBad = Annotated[
+    bool, Option("--skip-bad", help="Skip the records that cannot be read, and list them.")
+]
 
 
-def speaker_mapping(pairs: Sequence[str] | None) -> dict[str, str]:
-    for pair in pairs or ():
+def pairs_of(given: Sequence[str] | None, usage: str) -> dict[str, str]:
+    for pair in given or ():
         if "=" not in pair:
-            raise InputError(f"--speaker takes NAME=ROLE, such as 护士=doctor, got {pair!r}")
-    return {name: role for name, _, role in (pair.rpartition("=") for pair in pairs or ())}
+            raise InputError(f"{usage}, got {pair!r}")
+    return {name: value for name, _, value in (pair.rpartition("=") for pair in given or ())}
+
+
+class Skipped(list[str]):
+    """The bad records of a run, each reported as it is met."""
+
+    def add(self, error: InputError) -> None:
+        if str(error) not in self[-1:]:
+            log.warning("skipped %s", error)
+            self.append(str(error))
+
+    def check(self, records: Iterable[Record]) -> Iterator[Record]:
+        """`records`, unless every one turns out to be bad."""
+        is_empty = True
+        for record in records:
+            is_empty = False
+            yield record
+        if self and is_empty:
+            raise InputError("no record could be read")
+        if self:
+            log.warning("%d bad records were skipped", len(self))
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """`mgt spans train`, `predict` and `score`."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -16,14 +17,18 @@ from mgt.cli.options import (
     Out,
     Overwrite,
     Resume,
+    ResumeOutput,
+    SkipBad,
+    Skipped,
     importing_torch,
 )
 from mgt.cli.tables import print_json, print_scores
 from mgt.errors import InputError
-from mgt.io.files import require
-from mgt.io.writing import results_to
+from mgt.io.files import File
+from mgt.io.results import Destination
 from mgt.records import Report
 from mgt.spans import brat
+from mgt.spans.predictions import PredictionFolder
 from mgt.spans.scoring import score_mentions
 
 log = logging.getLogger(__name__)
@@ -93,45 +98,58 @@ def predict(
     files: Annotated[
         list[Path], Argument(metavar="FILE...", help="Text files, folders or archives.")
     ],
-    model: Annotated[Path, Option(metavar="DIR", help="A model from `mgt spans train`.")],
+    model: Annotated[str, Option(metavar="DIR|NAME", help="A model's folder or Hub name.")],
     format: Annotated[
         Format | None,
         Option(help="If not given: by the suffix of -o, brat for a folder, JSON Lines without -o."),
     ] = None,
     output: Annotated[Path | None, Option("--output", "--out", "-o", metavar="PATH")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace .ann files in -o.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace earlier predictions in a folder, or any file.")
+    ] = False,
+    resume: ResumeOutput = False,
+    skip_bad: SkipBad = False,
     encoding: Encoding = "utf-8",
     precision: Precision = Precision.auto,
     device: Device = None,
 ) -> None:
     """Find the mentions of each report, and give each a code."""
-    for path in files:
-        require(path)
+    from mgt.io.progress import counted
+    from mgt.spans.writers import forms
+
+    inputs, skipped = brat.text_files(files, encoding), Skipped()
+    sources = [file.source for file in inputs.values()]
     if format is None:
         suffix = output.suffix.lower().lstrip(".") if output else "jsonl"
         format = Format.__members__.get(suffix, Format.brat)
-    if format == Format.brat:
-        if output is None:
-            raise InputError("--format brat writes a folder: name it with -o")
-        if not overwrite and any(output.glob("*.ann")):
-            raise InputError(
-                f"{output} holds .ann files: choose another folder, or add --overwrite"
-            )
+    destination: Destination | PredictionFolder
+    if format != Format.brat:
+        destination = Destination(output, sources, overwrite, resume)
+        destination.check(forms().values())
+    elif output is None:
+        raise InputError("--format brat writes a folder: name it with -o")
+    else:
+        destination = PredictionFolder(output, encoding, overwrite, resume)
+        destination.check()
 
     with importing_torch():
-        from mgt.io.progress import counted
-        from mgt.spans import writers
+        from mgt.io.hub import folder_of
+        from mgt.io.model_folder import identity_of
         from mgt.spans.tagger import SpanTagger
 
-        tagger = SpanTagger.load(model, device, precision.value)  # which imports the encoder's code
-    reports = tagger.tag_reports(_texts(files, encoding))
-    if output and format == Format.brat:
-        for report in counted(reports, "reports"):
-            brat.write(report, output, encoding)
+        folder = folder_of(model)
+        tagger = SpanTagger.load(folder, device, precision.value)  # this imports the encoder's code
+
+    def work(remaining: Iterable[Report]) -> Iterator[Report]:
+        show = output is not None or not sys.stdout.isatty()
+        return counted(tagger.tag_reports(remaining), "reports", show)
+
+    reports = skipped.check(_reports(inputs, skipped if skip_bad else None))
+    identity = f"{identity_of(folder)} {format} {precision}"
+    if isinstance(destination, PredictionFolder):
+        destination.write(reports, work, identity, skipped)
     else:
-        with results_to(output, files) as stream:
-            write = writers.write_page if format == Format.html else writers.write_jsonl
-            write(counted(reports, "reports", stream), stream)
+        destination.write(reports, work, forms()[format], identity, skipped)
 
 
 @app.command()
@@ -160,13 +178,11 @@ def score(
         )
 
 
-def _texts(paths: Sequence[Path], encoding: str) -> Iterator[Report]:
-    seen: dict[str, Path] = {}
-    for path in paths:
-        for report in brat.read_texts(path, encoding):
-            if report.id in seen:
-                raise InputError(
-                    f"{path} and {seen[report.id]} both have a report named {report.id}"
-                )
-            seen[report.id] = path
-            yield report
+def _reports(files: Mapping[str, File], skipped: Skipped | None) -> Iterator[Report]:
+    for name, file in files.items():
+        try:
+            yield Report(name, file.exact_text())
+        except InputError as error:
+            if skipped is None:
+                raise
+            skipped.add(error)

@@ -1,8 +1,9 @@
 """Scores for a person, or as JSON."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
+
+from mgt.io.escaping import inert, json_line
 
 
 def print_scores(title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
@@ -15,10 +16,11 @@ def print_scores(title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
     table = Table(title, *(Column(name, justify="right") for name in headings), box=box.SIMPLE_HEAD)
     for name, row in rows.items():
         table.add_row(
-            Text(name), *(f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values())
+            Text(inert(name)),
+            *(f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()),
         )
     Console().print(table)
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, ensure_ascii=False))
+    print(json_line(value), end="")

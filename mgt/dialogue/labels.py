@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from mgt.dialogue.statuses import standard_status
 from mgt.records import Dialogue, Label
 from mgt.text.lexicon import Lexicon, normalise
 
@@ -25,9 +26,14 @@ class LabelSet:
         groups = [set(group) for dialogue in dialogues for group in _label_groups(dialogue)]
         labels = set().union(*groups)
         terms = [*self.terms, *sorted({label.term for label in labels} - set(self.terms))]
+        used = {label.status for label in labels}
+        # A model that says 阳性 hands what it knows of that to "present".
+        renamed = {standard_status(old): old for old in self.statuses if old not in used}
+        renaming = {renamed[new]: new for new in used - set(self.statuses) if new in renamed}
+        statuses = [renaming.get(status, status) for status in self.statuses]
         return LabelSet(
             terms,
-            [*self.statuses, *sorted({label.status for label in labels} - set(self.statuses))],
+            [*statuses, *sorted(used - set(statuses))],
             self.categories | {t: c for dialogue in dialogues for t, c in dialogue.categories},
             self.aliases | {term: list(aliases[term]) for term in terms if aliases.get(term)},
             max([self.most_findings, *map(len, groups)]),

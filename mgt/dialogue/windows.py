@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from mgt.records import Dialogue, Label, Message, Window
@@ -21,6 +22,19 @@ def sliding(turns: int) -> list[tuple[int, int]]:
     """Every run of five turns, or all the turns if there are fewer."""
     firsts = range(max(turns - WINDOW_TURNS, 0) + 1) if turns else ()
     return [(first, min(first + WINDOW_TURNS, turns)) for first in firsts]
+
+
+def windows_in(lattice: "Lattice") -> list["Turns"]:
+    """The sliding windows, none of which crosses a cut in a long speech.
+
+    The last layer is quadratic in a window, so five full turns would cost far more than five times
+    one.
+    """
+    return [
+        (start + first, start + last)
+        for start, stop in pairwise([0, *lattice.cuts, lattice.turns])
+        for first, last in sliding(stop - start)
+    ]
 
 
 def window_of(messages: Sequence[Message], start: int, stop: int) -> Window:
@@ -45,7 +59,7 @@ def labelled_windows(dialogue: Dialogue, lattice: "Lattice") -> list[LabelledTur
         return [
             LabelledTurns(lattice.turns_of(w.start, w.stop), w.labels) for w in dialogue.windows
         ]
-    return labelled_by_spans(dialogue, lattice, sliding(lattice.turns * dialogue.has_spans))
+    return labelled_by_spans(dialogue, lattice, windows_in(lattice) if dialogue.has_spans else ())
 
 
 def labelled_by_spans(

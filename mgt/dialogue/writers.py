@@ -1,17 +1,21 @@
-"""Results as a table, JSON Lines, CSV or a page, written as they arrive."""
+"""The forms of a dialogue's findings: a table, JSON Lines, CSV and a page."""
 
 import csv
+import io
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, TextIO
+from functools import partial
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
-from mgt.io.escaping import as_cell, inert, write_json_line
-from mgt.io.page import Mark, pieces_of, render_page
+from mgt.io.escaping import as_cell, inert, json_line
+from mgt.io.page import Mark, page_form, page_parts, pieces_of
+from mgt.io.results import Form
 from mgt.records import Finding
 
 if TYPE_CHECKING:
@@ -19,54 +23,67 @@ if TYPE_CHECKING:
 
 STYLES = {"present": "red", "absent": "green", "uncertain": "yellow"}
 QUOTES_IN_TABLE = 6
+COLUMNS = "id", "term", "status", "category", "confidence", "evidence"
 
 
-def write_table(results: Iterable["Result"], stream: TextIO) -> None:
-    console = Console(file=stream, width=None if stream.isatty() else 160)
-    for result in results:
-        console.print(inert(result.dialogue.id, "bold"))
-        table = Table(
-            "term", "status", "confidence", "evidence (turn)", box=box.SIMPLE_HEAD, show_edge=False
+def forms(at_terminal: bool = False) -> dict[str, Form["Result"]]:
+    console = Console() if at_terminal else Console(file=io.StringIO(), width=160)
+    return {
+        "table": Form(
+            partial(_table, console), r"[^\n]*\n( no findings| term +status +confidence)"
+        ),
+        "jsonl": Form(
+            _json, r'\{"id": "([^"\\]|\\.)*", "findings": \[(\]\}|\{"term[^}]*"confidence)'
+        ),
+        # Excel takes a CSV file for UTF-8 only if it has a BOM.
+        "csv": Form(_rows, _csv([COLUMNS]), _csv([COLUMNS]), file_prefix="\ufeff"),
+        "html": page_form("Findings", _section),
+    }
+
+
+def _table(console: Console, result: "Result") -> str:
+    def plain(text: str, style: str = "") -> Text:
+        return Text(inert(text), style, overflow="fold")
+
+    table = Table(
+        "term", "status", "confidence", "evidence (turn)", box=box.SIMPLE_HEAD, show_edge=False
+    )
+    for finding in result.findings:
+        status = plain(finding.status, STYLES.get(_style_of(finding.status), ""))
+        quotes = _quotes(finding)
+        if len(quotes) > QUOTES_IN_TABLE:
+            quotes[QUOTES_IN_TABLE:] = [f"{len(quotes) - QUOTES_IN_TABLE} more"]
+        table.add_row(
+            plain(finding.term), status, f"{finding.confidence:.2f}", plain(", ".join(quotes))
         )
-        for finding in result.findings:
-            status = inert(finding.status, STYLES.get(finding.status.removeprefix("doctor-"), ""))
-            quotes = _quotes(finding)
-            shown = quotes[:QUOTES_IN_TABLE] + [f"{len(quotes) - QUOTES_IN_TABLE} more"] * (
-                len(quotes) > QUOTES_IN_TABLE
-            )
-            table.add_row(
-                inert(finding.term), status, f"{finding.confidence:.2f}", inert(", ".join(shown))
-            )
+    with console.capture() as captured:
+        console.print(plain(result.dialogue.id, "bold"), soft_wrap=True)
         console.print(table if result.findings else " no findings", "")
+    return captured.get()
 
 
-def write_jsonl(results: Iterable["Result"], stream: TextIO) -> None:
-    for result in results:
-        findings = [{k: v for k, v in asdict(f).items() if v is not None} for f in result.findings]
-        write_json_line({"id": result.dialogue.id, "findings": findings}, stream)
+def _json(result: "Result") -> str:
+    findings = [{k: v for k, v in asdict(f).items() if v is not None} for f in result.findings]
+    return json_line({"id": result.dialogue.id, "findings": findings})
 
 
-def write_csv(results: Iterable["Result"], stream: TextIO) -> None:
+def _rows(result: "Result") -> str:
     """A row for each finding. A dialogue with none has a row with its id alone."""
-    writer = csv.writer(stream)
-    writer.writerow(["id", "term", "status", "category", "confidence", "evidence"])
-    for result in results:
-        rows = [
-            [f.term, f.status, f.category or "", str(f.confidence), "; ".join(_quotes(f))]
-            for f in result.findings
-        ]
-        for row in rows or [[""] * 5]:
-            writer.writerow(map(as_cell, [result.dialogue.id, *row]))
+    rows = [
+        [f.term, f.status, f.category or "", str(f.confidence), "; ".join(_quotes(f))]
+        for f in result.findings
+    ]
+    return _csv([result.dialogue.id, *row] for row in rows or [[""] * 5])
+
+
+def _csv(rows: Iterable[Iterable[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(as_cell, row) for row in rows)
+    return text.getvalue()
 
 
 def _quotes(finding: Finding) -> list[str]:
     return [f"{evidence.text} ({evidence.turn})" for evidence in finding.evidence]
-
-
-def write_page(results: Iterable["Result"], stream: TextIO) -> None:
-    render_page(
-        stream, title="Findings", style_of=_style_of, dialogues=map(_dialogue, results), reports=()
-    )
 
 
 def _style_of(status: str) -> str:
@@ -74,7 +91,7 @@ def _style_of(status: str) -> str:
     return status if status in STYLES else "other"
 
 
-def _dialogue(result: "Result") -> dict[str, Any]:
+def _section(result: "Result") -> str:
     marks = defaultdict(list)
     for finding in result.findings:
         for at in finding.evidence:
@@ -84,7 +101,4 @@ def _dialogue(result: "Result") -> dict[str, Any]:
         (m.role, pieces_of(m.text, marks[n])) for n, m in enumerate(result.dialogue.messages)
     ]
     findings = list(zip(result.findings, result.focus, strict=True))
-    return {"id": result.dialogue.id, "messages": messages, "findings": findings}
-
-
-WRITERS = {"table": write_table, "jsonl": write_jsonl, "csv": write_csv, "html": write_page}
+    return str(page_parts().dialogue(result.dialogue.id, messages, findings, _style_of))

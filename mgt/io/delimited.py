@@ -4,7 +4,11 @@ import importlib.util
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from mgt.errors import InputError
+from mgt.io.files import File
+
 MAX_CELL_CHARACTERS = 1 << 26
+MAX_ENTRY_CHARACTERS = 10_000
 
 # The limit on a cell is kept in csv's C module. An instance of our own leaves the program's alone.
 _spec = importlib.util.find_spec("_csv")
@@ -29,3 +33,26 @@ def delimiter_of(
         if all(len(cells) > 1 and accepts(cells) for cells in rows):
             return mark
     return None
+
+
+def entries_of(file: File) -> list[list[str]]:
+    """A list with an entry on each line and perhaps more columns, as typed or as exported."""
+    lines = []
+    for number, line in enumerate(file.lines(), 1):
+        if len(line) > MAX_ENTRY_CHARACTERS:
+            raise InputError(
+                f"{file.name}:{number}: over the limit of {MAX_ENTRY_CHARACTERS:,} characters in a "
+                "line of a list; put each entry on its own line"
+            )
+        if line.strip() and not line.startswith("#"):
+            lines.append(line.strip())
+    # An entry may hold a comma, so one counts as the delimiter only if every line has it.
+    telling = [line for line in lines if "\t" in line]
+    if not telling and (len(lines) > 1 or file.suffix == ".csv"):
+        telling = lines[1:] if len(lines) > 2 else lines  # the first may be a title
+    delimiter = delimiter_of(telling, "\t;,") or "\t"
+    rows = (next(cells_of([line], delimiter)) for line in lines)
+    entries = [[cell.strip() for cell in row] for row in rows if row[0].strip()]
+    if not entries:
+        raise InputError(f"{file.name}: is empty")
+    return entries

@@ -3,24 +3,25 @@
 import json
 import re
 import unicodedata
-from typing import TextIO
 
-from rich.text import Text
-
-CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# Control characters, and those that turn the direction of the text around.
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def write_json_line(value: object, stream: TextIO) -> None:
-    # Some readers end a line at these three, which JSON itself leaves unescaped.
-    line = re.sub(
-        "[\x85\u2028\u2029]", lambda m: f"\\u{ord(m[0]):04x}", json.dumps(value, ensure_ascii=False)
-    )
-    print(line, file=stream, flush=True)
+def json_line(value: object) -> str:
+    # JSON leaves these unescaped, but a terminal obeys them or a reader ends a line at them.
+    line = json.dumps(value, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda m: f"\\u{ord(m[0]):04x}", line) + "\n"
 
 
-def inert(text: str, style: str = "") -> Text:
-    """Neither markup nor a terminal's escape sequence."""
-    return Text(CONTROL.sub(" ", text), style, overflow="fold")
+def inert(text: str) -> str:
+    """One line that a terminal shows and does not obey."""
+    return CONTROL.sub(" ", text)
+
+
+def encodable(text: str) -> str:
+    """Half an emoji, as a cut-off JSON string can hold, could never be written out again."""
+    return text.encode(errors="replace").decode()
 
 
 def as_cell(cell: str) -> str:

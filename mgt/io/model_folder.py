@@ -6,8 +6,9 @@ switches from one whole model to the next in a single step.
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from mgt.errors import InputError
-from mgt.io.writing import replacing
+from mgt.io.writing import replacing, take_permissions
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
@@ -42,20 +43,44 @@ def save(
     weights: Mapping[str, Tensor],
     dtype: torch.dtype = torch.float32,
 ) -> None:
-    unnamed = folder / ".weights"
-    save_tensors(
-        unnamed, {n: x.to(dtype) if x.is_floating_point() else x for n, x in weights.items()}
+    replaced = stored_checksum(folder)
+    tensors = {n: x.to(dtype) if x.is_floating_point() else x for n, x in weights.items()}
+    with replacing(folder / DESCRIPTION) as draft:
+        unnamed = draft.with_name(f"{draft.name}.weights")
+        save_tensors(unnamed, tensors)
+        take_permissions(unnamed, folder / _weights_name(replaced) if replaced else draft)
+        checksum = _checksum(unnamed)
+        unnamed.replace(folder / _weights_name(checksum))
+        header = {"format_version": FORMAT_VERSION, "kind": kind, "sha256": checksum}
+        draft.write_text(
+            json.dumps(header | dict(description), ensure_ascii=False, indent=1), encoding="utf-8"
+        )
+    if replaced and replaced != checksum:
+        (folder / _weights_name(replaced)).unlink(missing_ok=True)
+
+
+def stored_description(folder: Path) -> dict[str, Any] | None:
+    """None if the folder has no model.json. One that another program wrote is refused."""
+    path = folder / DESCRIPTION
+    if not path.exists():
+        return None
+    with suppress(ValueError, KeyError, TypeError):
+        description: dict[str, Any] = json.loads(path.read_bytes())
+        if description["kind"] in COMMANDS and re.fullmatch("[0-9a-f]{64}", description["sha256"]):
+            return description
+    raise InputError(
+        f"{path} is damaged or was not written by mgt; move it, or choose another folder"
     )
-    checksum = _checksum(unnamed)
-    stored = unnamed.replace(folder / _weights_name(checksum))
-    header = {"format_version": FORMAT_VERSION, "kind": kind, "sha256": checksum}
-    text = json.dumps(header | dict(description), ensure_ascii=False, indent=1)
-    with replacing(folder / DESCRIPTION) as path:
-        path.write_text(text, encoding="utf-8")
-    stored.chmod((folder / DESCRIPTION).stat().st_mode)  # safetensors leaves it private
-    for old in folder.glob(_weights_name("?" * 12)):
-        if old != stored:
-            old.unlink()
+
+
+def stored_checksum(folder: Path) -> str | None:
+    description = stored_description(folder)
+    return description["sha256"] if description else None
+
+
+def identity_of(folder: Path) -> str:
+    """A digest of the whole model, since its description holds the checksum of its weights."""
+    return _checksum(folder / DESCRIPTION)
 
 
 @contextmanager
@@ -82,7 +107,7 @@ def opened(folder: Path, kind: str) -> Iterator[tuple[dict[str, Any], dict[str, 
         raise
     except KeyError as error:
         raise InputError(f"{folder}: damaged model: {DESCRIPTION} lacks {error}") from None
-    except (ValueError, TypeError, RuntimeError, SafetensorError) as error:
+    except (ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise InputError(f"{folder}: damaged model: {error}") from None
 
 

@@ -1,10 +1,13 @@
 """Results as one self-contained HTML page, with no script in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mgt.io.results import Form, Result
 
 
 class Mark(NamedTuple):
@@ -22,12 +25,19 @@ class Piece(NamedTuple):
     ending: list[Mark]
 
 
-def render_page(stream: TextIO, **values: Any) -> None:
+@cache
+def page_parts() -> Any:
+    """The macros of page.html, each of which gives a part of the page."""
     loader = PackageLoader("mgt.io", "")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    stream.writelines(environment.get_template("page.html").generate(**values))
+    return environment.get_template("page.html").module
+
+
+def page_form(title: str, render: Callable[[Result], str]) -> Form[Result]:
+    mark = r"<!doctype html>.*<p class=.note.>Predicted by a model\."
+    return Form(render, mark, str(page_parts().head(title)), str(page_parts().foot()))
 
 
 def pieces_of(text: str, marks: Sequence[Mark]) -> Iterator[Piece]:

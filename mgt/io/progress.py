@@ -1,7 +1,7 @@
 """Progress bars, on standard error and only at a terminal."""
 
 from collections.abc import Iterable, Iterator
-from typing import TextIO, TypeVar
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -22,7 +22,6 @@ def progress_bar(show: bool = True) -> Progress:
     )
 
 
-def counted(items: Iterable[Item], title: str, output: TextIO | None = None) -> Iterator[Item]:
-    """`items` under a progress bar, unless results go to the terminal and show progress enough."""
-    with progress_bar(not (output and output.isatty())) as bar:
+def counted(items: Iterable[Item], title: str, show: bool = True) -> Iterator[Item]:
+    with progress_bar(show) as bar:
         yield from bar.track(items, description=title)

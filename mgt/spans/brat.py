@@ -2,40 +2,50 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from mgt.errors import InputError
-from mgt.io.files import File, files_in
+from mgt.io.delimited import entries_of
+from mgt.io.files import File
+from mgt.io.folders import files_in
+from mgt.io.writing import replacing
 from mgt.records import Mention, Report
 
 log = logging.getLogger(__name__)
 
-ENTITY = re.compile(r"(T\S+)\s+(\S+) (\d+) (\d+)((?:;\d+ \d+)*)(?:\s(.*))?")
+ENTITY = re.compile(r"(T\S+)\s+(\S+) (\d{1,18}) (\d{1,18})((?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")
 NOTE = re.compile(r"#\S*\s+AnnotatorNotes (\S+)\s*(.*)")
 OTHER_KINDS = tuple("#RAMNE*")  # other notes, relations, attributes, links and events
 CODE_HEADINGS = ("code", "codigo", "código")
+SETTINGS = (".conf",)  # brat's own, which lie among the reports
 CANTEMIST_CODED = "cantemist-norm"
 
 
 def read_texts(path: Path, encoding: str = "utf-8") -> Iterator[Report]:
     """The unlabelled reports in a .txt file, a folder or an archive."""
-    for name, file in _by_name(files_in(path, [".txt"], encoding), ".txt").items():
+    for name, file in text_files([path], encoding).items():
         yield Report(name, file.exact_text())
+
+
+def text_files(paths: Iterable[Path], encoding: str = "utf-8") -> dict[str, File]:
+    found = (_coded(files_in(path, [".txt"], encoding, [".ann", *SETTINGS])) for path in paths)
+    return _by_name([file for files in found for file in files], ".txt")
 
 
 def read_annotations(path: Path, encoding: str = "utf-8") -> dict[str, list[Mention]]:
     """The mentions of each .ann file. The text is not read, so nothing is compared with it."""
+    found = _coded(files_in(path, [".ann"], encoding, [".txt", *SETTINGS]))
     return {
         name: [mention for _, mention, _ in _entities(file)]
-        for name, file in _by_name(files_in(path, [".ann"], encoding), ".ann").items()
+        for name, file in _by_name(found, ".ann").items()
     }
 
 
 def read_labelled(path: Path, encoding: str = "utf-8") -> Iterator[Report]:
     """Reports with their mentions. Those that cannot be learned are logged with file and line."""
-    found = files_in(path, [".txt", ".ann"], encoding)
+    found = _coded(files_in(path, [".txt", ".ann"], encoding, SETTINGS))
     texts, annotations = _by_name(found, ".txt"), _by_name(found, ".ann")
     if not annotations:
         raise InputError(f"{path}: holds no .ann file")
@@ -63,38 +73,53 @@ def read_labelled(path: Path, encoding: str = "utf-8") -> Iterator[Report]:
             yield Report(name, text, tuple(mentions))
 
 
-def write(report: Report, folder: Path, encoding: str = "utf-8") -> None:
-    """Write `<id>.ann`, and beside it the text that its offsets count."""
+def annotations_of(report: Report) -> str:
+    """The text of its .ann file."""
     lines = []
     for number, mention in enumerate(report.mentions, 1):
         text = re.sub(r"[\r\n\t\v\f\x1c-\x1e\x85\u2028\u2029]", " ", mention.text)
         lines.append(f"T{number}\t{mention.type} {mention.start} {mention.end}\t{text}\n")
         if mention.code is not None:
             lines.append(f"#{number}\tAnnotatorNotes T{number}\t{mention.code}\n")
-    folder.mkdir(parents=True, exist_ok=True)
-    text_path = folder / f"{report.id}.txt"
-    if not text_path.exists():
-        text_path.write_bytes(report.text.encode(encoding))
-    elif File.at(text_path, encoding).exact_text() != report.text:
-        raise InputError(f"{text_path} holds another text, which the offsets would not fit")
-    (folder / f"{report.id}.ann").write_bytes("".join(lines).encode(encoding))
+    return "".join(lines)
+
+
+def write(report: Report, folder: Path, encoding: str = "utf-8") -> None:
+    """Write `<id>.ann`, and beside it the text that its offsets count."""
+    files = {".ann": annotations_of(report)}
+    if not has_text(report, folder, encoding):
+        files = {".txt": report.text} | files
+    for suffix, text in files.items():
+        with replacing(folder / f"{report.id}{suffix}") as draft:
+            draft.write_bytes(text.encode(encoding))
+
+
+def has_text(report: Report, folder: Path, encoding: str) -> bool:
+    """Whether `folder` has the report's text. Another text under its name is refused."""
+    path = folder / f"{report.id}.txt"
+    if path.exists() and File.at(path, encoding).exact_text() != report.text:
+        raise InputError(f"{path} holds another text, which the offsets would not fit")
+    return path.exists()
 
 
 def read_codes(path: Path, encoding: str = "utf-8") -> dict[str, list[str]]:
     """A list of valid codes: one on each line, with any names of it in further columns."""
     codes: dict[str, list[str]] = {}
-    for code, *names in File.at(path, encoding).rows():
+    for code, *names in entries_of(File.at(path, encoding)):
         if code.casefold() not in CODE_HEADINGS:
             codes.setdefault(code, []).extend(filter(None, names))
     return codes
 
 
+def _coded(found: list[File]) -> list[File]:
+    """A CANTEMIST split holds each report three times; only one copy has the codes."""
+    return [file for file in found if file.path.parent.name == CANTEMIST_CODED] or found
+
+
 def _by_name(found: list[File], suffix: str) -> dict[str, File]:
-    # A CANTEMIST split holds each report three times; only one copy has the codes.
-    found = [file for file in found if file.path.parent.name == CANTEMIST_CODED] or found
     named: dict[str, File] = {}
     for file in found:
-        own = file.path.suffix.lower()
+        own = file.suffix
         is_wanted = own == suffix or (suffix == ".txt" and own != ".ann")
         if is_wanted and (other := named.setdefault(file.path.stem, file)) is not file:
             raise InputError(f"{file.name} and {other.name} have one name; rename one")

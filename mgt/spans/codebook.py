@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mgt.errors import InputError
 from mgt.nn.linking import NameIndex, plain_name
+from mgt.records import Report
 
 
 class Codebook:
@@ -28,9 +29,19 @@ class Codebook:
 
     @classmethod
     def build(
-        cls, valid: Mapping[str, Sequence[str]], examples: Iterable[tuple[str, str]], pattern: str
+        cls,
+        valid: Mapping[str, Sequence[str]],
+        reports: Sequence[Report],
+        pattern: str,
+        min_reports: int,
     ) -> "Codebook":
-        """Each training (text, code) adds a name. Without `valid`, their codes are valid."""
+        """A mention's text becomes a name of its code if `min_reports` different reports have it.
+
+        Without `valid`, the mentions' codes are the valid ones.
+        """
+        examples = [(m.text, m.code) for report in reports for m in report.mentions if m.code]
+        mentions = {report.text: report.mentions for report in reports}.values()
+        seen = Counter(text for own in mentions for text in {plain_name(m.text) for m in own})
         names = {code: list(known) for code, known in valid.items()}
         votes = Counter(
             (plain_name(text), code) for text, code in examples if not valid or code in valid
@@ -38,7 +49,7 @@ class Codebook:
         named = set()
         for (text, code), _ in votes.most_common():
             known = names.setdefault(code, [])
-            if text not in named:
+            if text not in named and seen[text] >= min_reports:
                 named.add(text)
                 known.append(text)
         return cls(names, pattern)

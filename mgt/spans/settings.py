@@ -33,6 +33,7 @@ class SpanSettings(LoopSettings):
     freeze_embeddings: bool = True
     threshold: Share | None = None
     name_weight: Amount = 10.0
+    min_reports: Size = 3
 
     @field_validator("code_pattern")
     @classmethod

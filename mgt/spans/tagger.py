@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from mgt.errors import InputError
+from mgt.io.hub import folder_of
 from mgt.nn.batching import under_budget
 from mgt.nn.devices import choose_device, computing_on
 from mgt.records import Mention, Report
@@ -36,10 +37,10 @@ class SpanTagger:
     def load(
         cls, folder: str | Path, device: str | None = None, precision: str = "auto"
     ) -> "SpanTagger":
-        """Open a folder that `mgt spans train` wrote. `precision`: "auto", "bf16" or "fp32"."""
+        """Open a folder of `mgt spans train`, or a Hub name. `precision`: auto, bf16 or fp32."""
         if precision not in ("auto", "bf16", "fp32"):
             raise InputError(f"precision must be auto, bf16 or fp32, got {precision!r}")
-        return cls(SpanModel.load(Path(folder)), choose_device(device), precision)
+        return cls(SpanModel.load(folder_of(folder)), choose_device(device), precision)
 
     def predict(self, text: str) -> list[Mention]:
         """The mentions of one text, in order."""

@@ -55,13 +55,22 @@ def train_span_model(
     device: str | None = None,
 ) -> None:
     """Train on `train`, and keep in `out` the model that scores best on `dev`."""
-    run = Run(out, settings, resume, overwrite, device)
-    if run.finished:
-        return
+    with Run(out, settings, resume, overwrite, device) as run:
+        _train(run, settings, train, dev, unlabelled, valid_codes or {})
+
+
+def _train(
+    run: Run,
+    settings: SpanSettings,
+    train: Sequence[Report],
+    dev: Sequence[Report],
+    unlabelled: Sequence[Report],
+    valid_codes: Mapping[str, Sequence[str]],
+) -> None:
     _check(train, dev, unlabelled, settings)
-    coded = [(m.text, m.code) for report in train for m in report.mentions if m.code]
-    codebook = Codebook.build(valid_codes or {}, coded, settings.code_pattern)
-    if invalid := sorted({code for _, code in coded} - codebook.names.keys()):
+    codebook = Codebook.build(valid_codes, train, settings.code_pattern, settings.min_reports)
+    codes = {mention.code for report in train for mention in report.mentions if mention.code}
+    if invalid := sorted(codes - codebook.names.keys()):
         log.warning("not among the valid codes, so never predicted: %s", ", ".join(invalid))
 
     network, tokenizer = load_pretrained(settings, settings.pretrain_epochs > 0)

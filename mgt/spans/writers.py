@@ -1,23 +1,23 @@
-"""Mentions as JSON Lines or a page."""
+"""The forms of a report's mentions in one file: JSON Lines and a page."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any, TextIO
 
-from mgt.io.escaping import write_json_line
-from mgt.io.page import Mark, pieces_of, render_page
+from mgt.io.escaping import json_line
+from mgt.io.page import Mark, page_form, page_parts, pieces_of
+from mgt.io.results import Form
 from mgt.records import Report
 
 
-def write_jsonl(reports: Iterable[Report], stream: TextIO) -> None:
-    for report in reports:
-        mentions = [asdict(m) | {"confidence": round(m.confidence, 4)} for m in report.mentions]
-        write_json_line({"id": report.id, "mentions": mentions}, stream)
+def forms() -> dict[str, Form[Report]]:
+    mark = r'\{"id": "([^"\\]|\\.)*", "mentions": \[(\]\}|\{"start[^\n]*"confidence)'
+    return {"jsonl": Form(_json, mark), "html": page_form("Mentions", _section)}
 
 
-def write_page(reports: Iterable[Report], stream: TextIO) -> None:
-    def view(report: Report) -> dict[str, Any]:
-        marks = [Mark(m.start, m.end, "other", m.code or m.type) for m in report.mentions]
-        return {"report": report, "pieces": pieces_of(report.text, marks)}
+def _json(report: Report) -> str:
+    mentions = [asdict(m) | {"confidence": round(m.confidence, 4)} for m in report.mentions]
+    return json_line({"id": report.id, "mentions": mentions})
 
-    render_page(stream, title="Mentions", dialogues=(), reports=map(view, reports))
+
+def _section(report: Report) -> str:
+    marks = [Mark(m.start, m.end, "other", m.code or m.type) for m in report.mentions]
+    return str(page_parts().tagged(report, pieces_of(report.text, marks)))

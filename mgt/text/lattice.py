@@ -1,15 +1,16 @@
 """A dialogue as a lattice: for each turn a role token, its characters and its words.
 
 A turn is a speech, which is all that one speaker says before the other answers. Attention within a
-turn is quadratic, so a speech of over TURN_CHARACTERS goes on in a new turn. Whatever counts turns
-takes them from here.
+turn is quadratic, so a speech of over TURN_CHARACTERS is cut, after a sentence if it can be, and
+goes on in a new turn. Whatever counts turns takes them from here.
 """
 
+import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from mgt.text.segmenter import Segmenter
 
 ROLE, CHARACTER, WORD = range(3)
 TURN_CHARACTERS = 600
+SENTENCE_END, CLAUSE_END = re.compile(r"[。！？!?\n]"), re.compile(r"[，；,;\s]")
 
 Turns = tuple[int, int]  # the first turn, and one past the last
 
@@ -35,6 +37,7 @@ class Lattice:
     turn: NDArray[np.int64]
     message: NDArray[np.int64]  # the user's message, counted from 0
     offset: NDArray[np.int64]  # where the token starts in that message
+    cuts: tuple[int, ...] = ()  # the turns in which a long speech goes on
 
     @property
     def turns(self) -> int:
@@ -66,7 +69,8 @@ class Lattice:
     def without(self, kind: int) -> "Lattice":
         kept = self.kind != kind
         columns = self.kind, self.head, self.tail, self.turn, self.message, self.offset
-        return Lattice(list(compress(self.tokens, kept)), *(column[kept] for column in columns))
+        tokens = list(compress(self.tokens, kept))
+        return replace(Lattice(tokens, *(column[kept] for column in columns)), cuts=self.cuts)
 
 
 def build_lattice(
@@ -82,13 +86,21 @@ def build_lattice(
     rows: list[int] = []  # kind, head, tail, turn, message, offset
     at, turn, turn_start, is_open = 0, -1, 0, False
     openings = {*speech_starts(messages), *breaks}
+    words = [
+        [] if m.role == "ignored" else _bounded(segmenter.cut(m.text)) or [""] for m in messages
+    ]
+    places = {place for run in pairwise(sorted(openings)) for place in _cuts(words, *run)}
+    cuts = []
     for number, message in enumerate(messages):
         is_open = is_open and number not in openings
         if message.role == "ignored":
             continue
         offset = 0
         at += is_open
-        for word in _bounded(segmenter.cut(message.text)) or [""]:
+        for word in words[number]:
+            if places and (number, offset) in places:
+                is_open = False
+                cuts.append(turn + 1)
             if not is_open or at + len(word) - turn_start > TURN_CHARACTERS + 1:
                 is_open, turn, turn_start = True, turn + 1, at
                 tokens.append(message.role)
@@ -100,7 +112,30 @@ def build_lattice(
             for _ in word:
                 rows += CHARACTER, at, at, turn, number, offset
                 at, offset = at + 1, offset + 1
-    return Lattice(tokens, *np.array(rows, np.int64).reshape(-1, 6).T.copy())
+    lattice = Lattice(tokens, *np.array(rows, np.int64).reshape(-1, 6).T.copy())
+    return replace(lattice, cuts=tuple(cuts))
+
+
+def _cuts(words: Sequence[Sequence[str]], start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """The message and offset of each cut in the speech that `words[start:stop]` make up."""
+    if sum(len(word) for own in words[start:stop] for word in own) <= TURN_CHARACTERS:
+        return
+    at = turn_start = 0
+    seams: list[tuple[int, int, int, int]] = []  # how good, position, message, offset
+    for number in range(start, min(stop, len(words))):
+        offset, quality = 0, 2
+        for word in words[number]:
+            if at > turn_start:
+                seams.append(
+                    (quality * (at - turn_start > TURN_CHARACTERS // 2), at, number, offset)
+                )
+            while seams and at + len(word) - turn_start > TURN_CHARACTERS:
+                _, turn_start, *place = max(seams)
+                seams = [(0, *seam[1:]) for seam in seams if seam[1] > turn_start]
+                yield place[0], place[1]
+            at, offset = at + len(word), offset + len(word)
+            quality = 2 if SENTENCE_END.match(word) else 1 if CLAUSE_END.match(word) else 0
+        at += bool(words[number])
 
 
 def _bounded(words: list[str]) -> list[str]:

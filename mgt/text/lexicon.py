@@ -1,17 +1,32 @@
 """Terms that segmentation keeps whole."""
 
+import logging
 import re
 import string
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mgt.errors import InputError
+from mgt.io.delimited import entries_of
 from mgt.io.files import File
+
+log = logging.getLogger(__name__)
+
+MAX_TERM_CHARACTERS = 600
 
 # Capitals and full-width forms become plain ones, a character for a character, so offsets hold.
 _PLAIN = {0xFEE0 + code: chr(code).lower() for code in range(0x21, 0x7F)}
 _PLAIN |= {ord(letter): letter.lower() for letter in string.ascii_uppercase} | {0x3000: " "}
-# jieba's own form: the word, then a frequency, then perhaps a part of speech.
-_JIEBA_COLUMNS = re.compile(r" +\d+( +[a-z]+)?$")
+# jieba's own form: the word, then perhaps a frequency, then perhaps a part of speech.
+_TAGS = "n[rstz]|nrt|nrfg|ng|v[dngiq]|a[dng]|eng|[nv]"
+_JIEBA_COLUMNS = re.compile(rf" +\d+( +[a-z]+)?$|(?<=[^\0-\x7f]) +({_TAGS})$")
+# In other lists a last letter belongs to the term, as in 维生素 d.
+_ANY_JIEBA_COLUMNS = re.compile(rf"( +\d+)?( +(?:[a-z]|{_TAGS}))?$")
+_TITLE = re.compile(
+    r".*(词表|词典|词库|术语表|列表|清单|[:：])|(医学|标准)?(术语|词语|词条|词汇|单词|词|名称)(名称?)?"
+    r"|(medical )?(term|word|name)s?|lexicon|.*\blist( of .*)?",
+    re.IGNORECASE,
+)
 
 
 def normalise(text: str) -> str:
@@ -20,8 +35,32 @@ def normalise(text: str) -> str:
 
 def read_lexicon(path: str | Path, encoding: str = "utf-8") -> list[str]:
     """A term on each line. Further columns are ignored, as is a frequency after a space."""
-    rows = File.at(Path(path), encoding).rows()
-    return [term if more else _JIEBA_COLUMNS.sub("", term) for term, *more in rows]
+    rows = entries_of(File.at(Path(path), encoding))
+    while len(rows) > 1 and _is_title(rows[0], rows[1:]):
+        log.warning("%s: %r is taken as a title and not read", path, rows.pop(0)[0])
+    tagged = sum(bool(re.search(f" ({_TAGS})$", term)) for term, *_ in rows)
+    columns = _ANY_JIEBA_COLUMNS if 2 * tagged > len(rows) else _JIEBA_COLUMNS
+    return [check_term(t if more else columns.sub("", t), str(path)) for t, *more in rows]
+
+
+def check_term(term: str, place: str) -> str:
+    if len(term) > MAX_TERM_CHARACTERS:
+        raise InputError(
+            f"{place}: the term {term[:20]!r}… is over the limit of {MAX_TERM_CHARACTERS} "
+            "characters; list each term by itself"
+        )
+    return term
+
+
+def _is_title(row: list[str], below: list[list[str]]) -> bool:
+    """By its wording, or because it lacks the number that all of many rows have."""
+
+    def has_number(cells: list[str]) -> bool:
+        return len(cells) > 1 and cells[1].isdigit()
+
+    is_odd = not has_number(row) and (has_number(below[0]) or _TITLE.fullmatch(below[0][0]))
+    stands_out = is_odd and len(below) > 2 and all(map(has_number, below[1:]))
+    return bool(_TITLE.fullmatch(row[0]) or stands_out)
 
 
 class Lexicon:

@@ -16,7 +16,6 @@ DOCTOR, PATIENT, UNKNOWN_CHARACTER, UNKNOWN_WORD, NUMBER, MASKED_CHARACTER, MASK
 NUMERIC = re.compile(r"\d|^[零〇一二两三四五六七八九十百千万]{2}")
 # jieba tags some everyday words, such as 宝宝, as names. No real name is in this many dialogues.
 COMMON_SHARE = 0.04
-SMALL_CORPUS = 50  # dialogues for each one that a token must be seen in
 
 
 class Vocabulary:
@@ -30,9 +29,20 @@ class Vocabulary:
         return len(SPECIAL) + len(self.entries)
 
     def extended(
-        self, lattices: Sequence[Lattice], min_dialogues: int, terms: Collection[str]
+        self,
+        lattices: Sequence[Lattice],
+        min_dialogues: int,
+        terms: Collection[str],
+        floor: int | None = None,
     ) -> "Vocabulary":
-        """This vocabulary, then the tokens that are frequent and neither a number nor a name."""
+        """This vocabulary, then the tokens that are frequent and neither a number nor a name.
+
+        A term's name and characters are the user's own, and need not be frequent. With `floor`,
+        that count alone says what is frequent.
+        """
+        named = {*terms, *"".join(terms)} if floor is None else set()
+        if floor is None:  # a dialogue that was exported five times is still one patient's
+            lattices = list({"".join(lattice.tokens): lattice for lattice in lattices}.values())
         seen = Counter(
             entry
             for lattice in lattices
@@ -40,7 +50,6 @@ class Vocabulary:
                 zip(lattice.kind.tolist(), map(normalise, lattice.tokens), strict=True)
             )
         )
-        floor = frequency_floor(min_dialogues, len(lattices))
         common = max(COMMON_SHARE * len(lattices), min_dialogues)
 
         def is_safe(text: str, count: int) -> bool:
@@ -51,7 +60,8 @@ class Vocabulary:
         added = [
             (kind, text)
             for (kind, text), count in seen.items()
-            if count >= floor and (kind, text) not in self._ids
+            if (count >= (floor or min_dialogues) or text in named)
+            and (kind, text) not in self._ids
             if kind == CHARACTER or is_safe(text, count)
         ]
         return Vocabulary([*self.entries, *sorted(added)])
@@ -67,8 +77,3 @@ class Vocabulary:
         if kind != WORD:
             return UNKNOWN_CHARACTER
         return NUMBER if NUMERIC.search(text) else UNKNOWN_WORD
-
-
-def frequency_floor(min_dialogues: int, dialogues: int) -> int:
-    """How many dialogues must have a token. A small corpus would otherwise keep almost none."""
-    return min(min_dialogues, 1 + dialogues // SMALL_CORPUS)

@@ -1,13 +1,12 @@
 """The one training loop: any stages of any model, on any number of processes, resumable."""
 
-import hashlib
 import logging
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,10 +16,10 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
 from mgt.errors import InputError, TrainingError
-from mgt.io.model_folder import DESCRIPTION
 from mgt.io.progress import progress_bar
 from mgt.nn.devices import choose_device, computing_on
-from mgt.training.checkpoint import Checkpoint, Position
+from mgt.training.checkpoint import FORMAT_VERSION, Position, identity_of
+from mgt.training.folder import CURVE_SUFFIX, RunFolder
 from mgt.training.optimiser import Optimiser
 from mgt.training.settings import LoopSettings
 from mgt.training.stage import EpochSteps, Stage
@@ -35,7 +34,10 @@ Result = TypeVar("Result")
 
 
 class Run:
-    """A training run that writes its best model to `out`, and its own state to `out/training`."""
+    """A training run that writes its best model to `out`, and its own state to `out/training`.
+
+    `fit` needs it entered, as a context manager, which locks the folder.
+    """
 
     def __init__(
         self,
@@ -46,25 +48,28 @@ class Run:
         device: str | None = None,
     ) -> None:
         self.out, self.settings = out, settings
-        unfinished, has_model = Checkpoint.path_in(out).exists(), (out / DESCRIPTION).exists()
-        if resume and overwrite:
-            raise InputError("give --resume or --overwrite, not both")
-        if out.exists() and not out.is_dir():
-            raise InputError(f"{out} is a file; --out takes a folder")
-        if unfinished and not (resume or overwrite):
-            raise InputError(f"{out} holds an unfinished run: add --resume, or --overwrite")
-        if has_model and not (resume or overwrite):
-            raise InputError(f"{out} holds a model: choose another folder, or add --overwrite")
-        self.resuming = resume and unfinished
-        self.finished = resume and has_model and not unfinished
-        if self.finished:
-            log.info("%s holds a finished model, so there is nothing to resume", out)
+        self.began_in = FORMAT_VERSION  # the checkpoint format of the release that began the run
+        self._folder = RunFolder(out, resume, overwrite)
+        self._checkpoint = self._folder.checkpoint
         self.device = _device_of_this_process(device)
         # Alone, the accelerator is never asked for a device, and it could not change its mind.
         on_cpus = self.device.type == "cpu" and "LOCAL_RANK" in os.environ
         self.accelerator = Accelerator(cpu=on_cpus, mixed_precision="no")
-        self.accelerator.wait_for_everyone()  # all have looked at `out` before any writes to it
         torch.manual_seed(settings.seed)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            if self.accelerator.is_main_process:
+                stack.enter_context(self._folder.locked())
+            self._folder.look()
+            if self._folder.is_resuming:
+                self.began_in = self._checkpoint.began_in()
+            self.accelerator.wait_for_everyone()  # all have looked at `out` before any writes to it
+            self._lock = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
 
     def share(
         self, work: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item]
@@ -79,26 +84,28 @@ class Run:
         self, stages: Sequence[Stage], save: Callable[[Path], None], data: Iterable[object]
     ) -> None:
         """Run the stages. `save` writes the model; `data` is what a resumed run must have again."""
-        digest = hashlib.sha256()
-        for record in data:
-            digest.update(ascii(record).encode())
-        self._checkpoint = Checkpoint(
-            self.out, self.settings.model_dump() | {"data": digest.hexdigest()}
-        )
+        folder, resuming = self._folder, self._folder.is_resuming
+        self._identity = identity_of(self.settings.model_dump(), data)
+        if folder.is_finished(self._identity):
+            log.info("%s holds a finished model, so there is nothing to resume", self.out)
+            return
         self._save = save
         self._modules = nn.ModuleList(stage.module for stage in stages).to(self.device)
-        self._at, stored = self._checkpoint.load() if self.resuming else (Position(), {})
-        main, curves = self.accelerator.is_main_process, self.out / "training" / "curves"
-        if self.resuming:
+        self._at, stored = self._checkpoint.load(self._identity) if resuming else (Position(), {})
+        main = self.accelerator.is_main_process
+        if resuming:
             with torch.no_grad():
                 for name, weight in self._trained().items():
                     weight.copy_(stored["weights"][name])
             log.info("resuming after step %d", self._at.step)
-        elif main:
-            shutil.rmtree(curves, ignore_errors=True)
-        self._curves = SummaryWriter(str(curves), purge_step=self._at.step + 1) if main else None
+        self._curves = None
+        if main:
+            folder.begin()
+            self._curves = SummaryWriter(
+                str(folder.curves), purge_step=self._at.step + 1, filename_suffix=CURVE_SUFFIX
+            )
         try:
-            if not self.resuming:
+            if not resuming:
                 self._write_checkpoint(None)
             for stage in stages[self._at.stage :]:
                 self._run_stage(stage, stored.pop("optimiser", {}))
@@ -114,7 +121,7 @@ class Run:
         if main:
             if self._at.best is None:
                 save(self.out)
-            self._checkpoint.path.unlink()
+            folder.finish(self._identity)
             log.info("the model is in %s", self.out)
         self.accelerator.wait_for_everyone()
 
@@ -211,7 +218,7 @@ class Run:
                 "weights": self._trained(),
                 "optimiser": optimiser.state() if optimiser else {},
             }
-            self._checkpoint.save(self._at, groups)
+            self._checkpoint.save(self._identity, self.began_in, self._at, groups)
 
 
 def _device_of_this_process(name: str | None) -> torch.device:

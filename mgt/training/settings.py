@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from mgt.errors import InputError
 from mgt.io.files import File
 
-Count = Annotated[int, Field(ge=0)]
-Size = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Size = Annotated[int, Field(ge=1, lt=2**63)]
 Amount = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -37,7 +37,7 @@ class LoopSettings(BaseModel):
     average: Rate = 0.0
     dropout: Rate = 0.1
     mask_rate: Rate = 0.15
-    seed: Count = 0
+    seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     activation_checkpointing: bool | None = None
     compile: bool = False
@@ -60,7 +60,7 @@ def read_recipe(recipe: str | Path, shipped: Path | None = None) -> dict[str, An
     text = File.at(path).text()
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{recipe}: not valid TOML: {error}") from None
 
 
@@ -72,6 +72,8 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, got {assignment!r}")
         table, dot, entry = key.partition(".")
+        if table in values and isinstance(values[table], dict) != bool(dot):
+            raise InputError(f"--set {assignment}: {table} is set both as a value and as a table")
         if dot:
             values.setdefault(table, {})[entry] = value
         else:
@@ -91,4 +93,6 @@ def validate(kind: type[AnySettings], values: Mapping[str, Any]) -> AnySettings:
         hint = f"did you mean {close[0]}?" if close else f"use {', '.join(kind.model_fields)}"
         raise InputError(f"unknown setting {key}: {hint}")
     cause = problem["msg"].removeprefix("Value error, ")
-    raise InputError(f"setting {key}={problem['input']}: {cause}" if key else f"settings: {cause}")
+    raise InputError(
+        f"setting {key}={problem['input']!s:.80}: {cause}" if key else f"settings: {cause}"
+    )

@@ -1,7 +1,20 @@
+import json
+
 import pytest
 
+from mgt import read_dialogues
 from tests.commands import assignments, mgt
 from tests.dialogue import corpus
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_file(name, text, saved_as="utf-8", **options):
+        text = text if isinstance(text, str) else json.dumps(text, ensure_ascii=False, indent=1)
+        (tmp_path / name).write_bytes(text.encode(saved_as))
+        return list(read_dialogues(tmp_path / name, **options))
+
+    return from_file
 
 
 @pytest.fixture(scope="package")

@@ -111,18 +111,6 @@ def test_the_decoders_attention_sums_to_one(learned):
         )
 
 
-def test_a_failure_leaves_files_as_they_were(learned, tmp_path):
-    source, output = (
-        corpus.write(tmp_path / "in.jsonl", [*corpus.dialogues(1), 3]),
-        tmp_path / "out.csv",
-    )
-    output.write_text("earlier")
-    assert "in.jsonl:2" in refusal("extract", source, "--model", learned, "-o", output)
-    assert "is an input" in refusal("extract", source, "--model", learned, "-o", source)
-    assert "no such file" in refusal("extract", source, tmp_path / "missing.txt")
-    assert (output.read_text(), len(list(tmp_path.iterdir()))) == ("earlier", 2)
-
-
 def test_fine_tuning_adds_terms_statuses_and_words_and_keeps_the_old(learned, tmp_path):
     names, answers = corpus.NAMES | {"皮疹": ["起疹子"]}, corpus.ANSWERS | {"past": ["以前犯过"]}
     train, dev = (

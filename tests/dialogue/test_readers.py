@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from mgt import InputError, Message, as_dialogue, read_dialogues
-from mgt.dialogue.readers import dialogues
+from mgt.dialogue.readers import conventions
 from mgt.records import Label, Span, Window
 
 EXPECTED = (Message("doctor", "有没有发热？"), Message("patient", "没有，10:30量过。"))
@@ -12,16 +12,6 @@ CHAT = [
     {"role": "assistant", "content": "有没有发热？"},
     {"role": "user", "content": "没有，10:30量过。"},
 ]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def from_file(name, text, saved_as="utf-8", **options):
-        text = text if isinstance(text, str) else json.dumps(text, ensure_ascii=False, indent=1)
-        (tmp_path / name).write_bytes(text.encode(saved_as))
-        return list(read_dialogues(tmp_path / name, **options))
-
-    return from_file
 
 
 @pytest.mark.parametrize(
@@ -134,7 +124,8 @@ def test_csv_rows_carry_labels(read):
         ("a.csv", 'speaker,text\nD,"x\nP,y', "a.csv:2: not valid CSV"),
         ("a.csv", "id,speaker,text\n1,D,x\n2,D,y\n1,P,z", "a.csv:4: dialogue '1' comes back"),
         ("a.csv", "id,speaker,text\n1,D,x\n2,P,y", "id differs in every row"),
-        ("a.xlsx", "", "save it as CSV"),
+        ("a.xlsx", "", "not a readable workbook"),
+        ("a.doc", "", "save it as .docx"),
         ("a.zip", "x", "not a readable archive"),
     ],
     ids=lambda value: str(value)[:20],
@@ -145,7 +136,7 @@ def test_bad_files_are_refused_with_the_place(read, name, text, message):
 
 
 def test_size_limits(read, monkeypatch):
-    monkeypatch.setattr(dialogues, "MAX_DIALOGUE_CHARACTERS", 10)
+    monkeypatch.setattr(conventions, "MAX_DIALOGUE_CHARACTERS", 10)
     for name, text in (("a.txt", "D:" + "x" * 100), ("a.json", CHAT)):
         with pytest.raises(InputError, match="over the limit of 10"):
             read(name, text)

@@ -3,8 +3,10 @@
 import json
 import random
 import re
+import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +18,7 @@ from mgt.records import Report
 from mgt.spans import brat
 from mgt.spans.codebook import Codebook
 from mgt.spans.passages import overlapping
+from mgt.spans.settings import SpanSettings
 from tests.commands import assignments, mgt, refusal
 
 transformers = pytest.importorskip("transformers")
@@ -133,6 +136,47 @@ def test_nested_long_and_accented_mentions_go_out_to_brat_and_back(folder, model
     )
 
 
+def test_only_untouched_predictions_are_ever_replaced(folder, model, tmp_path):
+    gold = shutil.copytree(folder / "test", tmp_path / "gold")
+    command = "spans", "predict", gold, "--model", model, "--overwrite", "-o"
+    assert "not predicted by mgt" in refusal(*command, gold)
+    assert "is an input" in refusal(*command, gold / "long.txt", "--format", "jsonl")
+    assert "is a file" in refusal(*command, gold / "long.txt")
+    (gold / "long.txt").write_text("Hay metástasis óseas.", "utf-8")
+    for _ in range(2):
+        mgt(*command, tmp_path / "out")
+    (tmp_path / "out" / "long.ann").write_text("")
+    assert "has been edited" in refusal(*command, tmp_path / "out")
+
+
+def test_a_full_disk_or_a_bad_report_leaves_whole_reports_and_a_way_on(model, tmp_path):
+    texts, out = tmp_path / "texts", tmp_path / "out"
+    texts.mkdir()
+    for name, text in (("a", "Hay metástasis.".encode()), ("b", b"Sin tos."), ("c", b"\xff")):
+        (texts / f"{name}.txt").write_bytes(text)
+    command = "spans", "predict", texts, "--model", model, "-o", out
+    with mock.patch("os.fsync", side_effect=[None, None, OSError("No space left")]):
+        assert "No space left" in refusal(*command)
+    assert sorted(p.name for p in (out / "predictions.partial").iterdir()) == ["a.ann", "a.txt"]
+    assert "c.txt: not UTF-8" in refusal(*command)
+    with mock.patch.object(SpanTagger, "_tag") as tag:
+        mgt(*command, "--resume", "--skip-bad")
+    tag.assert_not_called()
+    assert [report.id for report in brat.read_labelled(out)] == ["a", "b"]
+    assert "c.txt" in (out / "predictions.skipped").read_text()
+
+
+def test_a_rare_mention_is_not_stored_as_a_name():
+    def reports(words, count):
+        mention = Mention(0, len(words), words, "T", "8000/3")
+        return [Report("", f"{words} {number}", (mention,)) for number in range(count)]
+
+    train = reports("tumor", 3) + reports("tumor de Ana Ruiz", 2) * 2
+    defaults = SpanSettings()
+    book = Codebook.build({}, train, defaults.code_pattern, defaults.min_reports)
+    assert book.names == {"8000/3": ["tumor"]}
+
+
 def test_python_jsonl_and_html(model, tmp_path):
     text = "Sin fiebre ni tos.\nHay metástasis óseas."
     (mention,) = SpanTagger.load(model).predict(text)
@@ -176,7 +220,7 @@ def test_a_corpus_with_its_own_types_and_codes(folder, tmp_path):
 
 def test_a_code_is_the_best_valid_one_and_a_known_name_helps():
     valid = {"8000/3": [], "8140/6": ["Adenocarcinoma metastásico"], "8140/3": []}
-    book = Codebook.build({code: valid[code] for code in list(valid)[:2]}, [], r"(\d+)/(\d)")
+    book = Codebook.build({code: valid[code] for code in list(valid)[:2]}, [], r"(\d+)/(\d)", 1)
     parts = [torch.tensor(p).log() for p in ([0.3, 0.7], [0.9, 0.1])]  # alone they say 8140/3
     assert book.best("tumor", parts, 10) == "8000/3"
     assert book.best("adenocarcinoma METASTASICO", parts, 10) == "8140/6"

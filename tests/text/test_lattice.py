@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
-from mgt import Message, Segmenter, build_lattice, read_lexicon
+from mgt import InputError, Message, Segmenter, build_lattice, read_lexicon
 from mgt.text.lattice import CHARACTER, ROLE, TURN_CHARACTERS, WORD
 from mgt.text.vocabulary import NUMBER, UNKNOWN_CHARACTER, UNKNOWN_WORD, Vocabulary
 
@@ -103,11 +103,24 @@ def test_jieba_prints_nothing_and_leaves_its_cache_alone(tmp_path):
         "\ufeff发热\t120\r\n\r\n 维生素 D \r\n1,25-二羟 5 n\r",
         '# terms\n"发热",120\n维生素 D,\n"1,25-二羟",5',
         "发热;1\n维生素 D;2\n1,25-二羟;3\n;",
+        "医学词表\n发热 n\n维生素 D\n1,25-二羟 nz",
+        '儿科 2026\n术语,词频\n发热,1\n维生素 D,2\n"1,25-二羟",3',
     ],
 )
 def test_a_lexicon_loads_as_people_save_it(tmp_path, text):
     (path := tmp_path / "terms.txt").write_bytes(text.encode())
     assert read_lexicon(path) == ["发热", "维生素 D", "1,25-二羟"]
+
+
+def test_a_last_letter_is_a_tag_only_in_a_tagged_list(tmp_path):
+    (path := tmp_path / "terms.txt").write_text("维生素 d\n乙肝", "utf-8")
+    assert read_lexicon(path) == ["维生素 d", "乙肝"]
+    path.write_text("发热 v\n乙肝 nz\n剧烈 a", "utf-8")
+    assert read_lexicon(path) == ["发热", "乙肝", "剧烈"]
+    for length in (601, 200_000):
+        path.write_text("热" * length, "utf-8")
+        with pytest.raises(InputError, match="over the limit"):
+            read_lexicon(path)
 
 
 @pytest.mark.corpus
@@ -118,7 +131,7 @@ def test_thuocl_loads_whole(data):
 def test_a_vocabulary_has_no_rare_word_name_or_number():
     texts = ["咳嗽"] * 293 + ["李白 13800138000 三十八"] * 6 + ["荨麻疹"]
     vocabulary = Vocabulary().extended(
-        [build_lattice([Message("patient", t)]) for t in texts], 5, ()
+        [build_lattice([Message("patient", f"{t} {n}")]) for n, t in enumerate(texts)], 5, ()
     )
     assert {text for kind, text in vocabulary.entries if kind == WORD} == {"咳嗽", " "}
     unseen = build_lattice([Message("patient", "疹38")])

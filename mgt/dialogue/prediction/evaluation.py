@@ -7,6 +7,7 @@ from mgt.dialogue.model.mgt import MGT
 from mgt.dialogue.model.samples import Encoded
 from mgt.dialogue.prediction.reading import Reader
 from mgt.dialogue.scoring import Pair, breakdown, fold, mean_scores
+from mgt.dialogue.statuses import standard_labels, with_standard_statuses
 from mgt.dialogue.windows import LabelledTurns, labelled_windows, window_breaks, window_of
 from mgt.errors import InputError
 from mgt.nn.batching import under_budget
@@ -29,6 +30,7 @@ class Judge:
     def prepare(self, dialogue: Dialogue) -> tuple[Dialogue, Encoded]:
         if not is_labelled(dialogue):
             raise InputError(f"dialogue {dialogue.id} has no labels to score against")
+        dialogue = with_standard_statuses(dialogue)
         return dialogue, self._reader.model.prepare(dialogue.messages, window_breaks(dialogue))
 
     def compare(self, dialogues: Iterable[tuple[Dialogue, Encoded]]) -> Iterator[Comparison]:
@@ -49,7 +51,7 @@ class Judge:
             for (dialogue, _), windows, (scored, folded), readings in zip(
                 group, gold, plans, reader.read(requests), strict=True
             ):
-                found = {reading.turns: list(reading.labels) for reading in readings}
+                found = {reading.turns: standard_labels(reading.labels) for reading in readings}
                 yield Comparison(
                     [(w.labels, found[turns]) for w, turns in zip(windows, scored, strict=True)],
                     (final_labels(dialogue, windows), fold(found[turns] for turns in folded)),

@@ -61,8 +61,11 @@ def _places(
 
 
 def _disjoint(ranked: Sequence[Place]) -> list[Place]:
-    kept: defaultdict[int, list[Place]] = defaultdict(list)
+    kept: list[Place] = []
+    taken: set[tuple[int, int]] = set()
     for message, start, end in ranked:
-        if all(end <= a or z <= start for _, a, z in kept[message]):
-            kept[message].append((message, start, end))
-    return sorted(place for places in kept.values() for place in places)
+        characters = [(message, offset) for offset in range(start, end)]
+        if taken.isdisjoint(characters):
+            taken.update(characters)
+            kept.append((message, start, end))
+    return sorted(kept)

@@ -15,7 +15,7 @@ from mgt.dialogue.model.samples import Encoded, Packed, Sample
 from mgt.dialogue.prediction.beam import Cached, Stepper, beam_search
 from mgt.dialogue.prediction.repeats import encode_without_repeats
 from mgt.dialogue.prediction.vote import Sighting, vote
-from mgt.dialogue.windows import sliding
+from mgt.dialogue.windows import windows_in
 from mgt.nn.batching import under_budget
 from mgt.nn.devices import computing_on
 from mgt.records import Label
@@ -53,7 +53,9 @@ class Reader:
     def windows_of(self, dialogue: Encoded) -> list[Turns]:
         """The windows whose fold gives the dialogue's findings."""
         turns = dialogue.lattice.turns
-        return sliding(turns) if self.model.reads_windows or not turns else [(0, turns)]
+        return (
+            windows_in(dialogue.lattice) if self.model.reads_windows or not turns else [(0, turns)]
+        )
 
     def read(self, requests: Sequence[tuple[Encoded, Sequence[Turns]]]) -> list[list[Reading]]:
         """For each dialogue, a reading of each of its windows."""

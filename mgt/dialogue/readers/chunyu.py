@@ -1,6 +1,5 @@
 """Chunyu (Zhang et al., 2020), labelled by window or by dialogue, and its file of aliases."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,8 +7,11 @@ from typing import Any
 
 from mgt.dialogue.readers.speakers import Speakers
 from mgt.errors import InputError
+from mgt.io import json_values
+from mgt.io.escaping import encodable
 from mgt.io.files import File
 from mgt.records import Dialogue, Label, Message, Window
+from mgt.text.lexicon import check_term
 
 STATUSES = {
     "阳性": "present",
@@ -55,19 +57,18 @@ def read_aliases(path: Path, encoding: str = "utf-8") -> dict[str, list[str]]:
             raise InputError(f'{path}: aliases must read {{"term": ["name", ...]}}')
         for key, value in table.items():
             if isinstance(value, list) and all(isinstance(name, str) for name in value):
-                yield key, value
+                yield key, [check_term(encodable(name), str(path)) for name in value]
             else:
                 yield from entries(value)
 
-    try:
-        return dict(entries(json.loads(File.at(path, encoding).text())))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    return dict(entries(json_values.parse(File.at(path, encoding).text().strip(), str(path))))
 
 
 def _messages(utterances: Sequence[str], place: str, speakers: Speakers) -> tuple[Message, ...]:
     parts = ([*re.split("[:：]", utterance, maxsplit=1), ""] for utterance in utterances)
-    return tuple(Message(speakers.role(speaker, place), text) for speaker, text, *_ in parts)
+    return tuple(
+        Message(speakers.role(speaker, place), encodable(text)) for speaker, text, *_ in parts
+    )
 
 
 def _labels(written: Sequence[str], place: str, categories: dict[str, str]) -> tuple[Label, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from mgt.dialogue.readers.speakers import Speakers
 from mgt.dialogue.windows import sliding, window_of
+from mgt.io.escaping import encodable
 from mgt.records import Dialogue, Label, Message, Span, speech_starts
 
 STATUSES = {"1": "present", "2": "absent", "3": "uncertain"}
@@ -14,17 +15,21 @@ MARKED = re.compile(r"[BI]I*")  # a few spans lack their B
 
 
 def read_cmdd(
-    record: dict[str, Any], place: str, speakers: Speakers, flaws: Counter[str]
+    record: dict[str, Any], identifier: str, place: str, speakers: Speakers, flaws: Counter[str]
 ) -> Dialogue:
     messages = tuple(
-        Message(speakers.role(entry["speaker"], place), entry["sentence"], _spans(entry, flaws))
+        Message(
+            speakers.role(entry["speaker"], place),
+            encodable(entry["sentence"]),
+            _spans(entry, flaws),
+        )
         for entry in record["dialogue-content"]
     )
     starts = speech_starts(messages)
     runs = sliding(len(starts) - 1)[:-1]  # the paper leaves out each dialogue's last
     windows = tuple(window_of(messages, starts[first], starts[stop]) for first, stop in runs)
     is_labelled = any(message.spans is not None for message in messages)
-    return Dialogue(str(record["example-id"]), messages, windows if is_labelled else None)
+    return Dialogue(identifier, messages, windows if is_labelled else None)
 
 
 def _spans(entry: dict[str, Any], flaws: Counter[str]) -> tuple[Span, ...] | None:

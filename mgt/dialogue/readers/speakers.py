@@ -3,6 +3,7 @@
 import logging
 import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import cast
 
 from mgt.errors import InputError
@@ -11,11 +12,12 @@ from mgt.records import Role
 log = logging.getLogger(__name__)
 
 NAMES = {
-    "doctor": "医生 大夫 医师 醫生 醫師 d dr doctor physician assistant",
-    "patient": "患者 病人 家长 家属 家長 家屬 p pt patient parent user",
-    "ignored": "system",
+    "doctor": "医生 大夫 医师 醫生 醫師 d dr doctor physician assistant gpt",
+    "patient": "患者 病人 家长 家属 家長 家屬 p pt patient parent user human",
+    "ignored": "system developer tool function function_call observation",
 }
 TEXT = "text"  # in a transcript: not a speaker, but the start of a wrapped line
+ANY = "*"  # stands for every name that is not known otherwise
 MEANINGS = (*NAMES, TEXT)
 
 
@@ -28,14 +30,15 @@ class Speakers:
             own = meaning if meaning in MEANINGS else self.meaning(meaning)
             if own is None:
                 raise InputError(f"speaker {name}={meaning}: map it to {', '.join(MEANINGS)}")
-            self._meanings[_plain(name)] = own
+            self._meanings[_plain(name) or name] = own
+        self.others = self._meanings.pop(ANY, None)
         self._reported: set[str] = set()
 
     def meaning(self, name: str) -> str | None:
-        return self._meanings.get(name) or self._meanings.get(_plain(name))
+        return self._meanings.get(name) or self._meanings.get(_plain(name[:200]))
 
     def role(self, name: str, place: str, hint: str = "") -> Role:
-        meaning = self.meaning(name)
+        meaning = self.meaning(name) or (self.others if name.strip() else None)
         if meaning not in NAMES:
             if not name.strip():
                 raise InputError(f"{place}: the speaker is missing")
@@ -49,7 +52,7 @@ class Speakers:
         return cast(Role, meaning)
 
 
+@lru_cache(1024)
 def _plain(name: str) -> str:
-    return (
-        unicodedata.normalize("NFKC", name).casefold().strip(' \t.*[]【】()<>"-').replace(" ", "")
-    )
+    visible = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
+    return "".join(visible).casefold().strip(' \t.*[]【】()<>"-').replace(" ", "")

@@ -1,97 +1,134 @@
-"""CSV with a row per turn."""
+"""Tables with a header and a row for each message: CSV, workbooks, and tables in Word."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
 
-from mgt.dialogue.readers.fields import canonical, group_rows, make_label
-from mgt.dialogue.readers.speakers import Speakers
+from mgt.dialogue.readers.conventions import Conventions, Outcome
+from mgt.dialogue.readers.fields import ID_FIELDS, field_of, plain_key
+from mgt.dialogue.readers.grouping import ONE_DIALOGUE, Row
+from mgt.dialogue.readers.rows import group_rows
 from mgt.errors import InputError
+from mgt.io.containers import sheets_of
 from mgt.io.delimited import MalformedCells, cells_of, delimiter_of
 from mgt.io.files import File
-from mgt.records import Dialogue, Message, Span
 
 log = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t|，"
-HEADER_WITHIN = 50  # lines
+HEADER_WITHIN = 50  # rows
+MAX_COLUMNS = 16_384
+NO_HEADER = (
+    "no header row with the columns speaker and text. If they have other names, give "
+    "--column speaker=NAME --column text=NAME"
+)
+
+Numbered = tuple[int, Sequence[str]]  # a row's number, and its cells
 
 
-def read_csv(file: File, speakers: Speakers) -> Iterator[Dialogue]:
-    lines = file.lines()
-    top = list(islice(lines, HEADER_WITHIN))
-    skipped, delimiter, header = _find_header(top, file.name)
-    rows = _rows(chain(top[skipped:], lines), file.name, skipped, delimiter, header, speakers)
-    first = list(islice(rows, HEADER_WITHIN))
-    if "dialogue" not in header:
-        if len({identifier for _, identifier, _ in first if identifier}) == len(first) > 1:
+def is_header(cells: Sequence[str], conventions: Conventions) -> bool:
+    return {"role", "content"} <= conventions.columns.keys(tuple(cells)).of.keys()
+
+
+def find_delimiter(lines: Sequence[str], conventions: Conventions) -> tuple[int, str] | None:
+    """How many lines stand above the header, and its delimiter."""
+    for above, line in enumerate(lines):
+        if len(line) > 64 * MAX_COLUMNS:
+            continue
+        if mark := delimiter_of([line], DELIMITERS, lambda cells: is_header(cells, conventions)):
+            return above, mark
+    return None
+
+
+def read_csv(
+    lines: Iterator[str], name: str, identifier: str, conventions: Conventions
+) -> Iterator[Outcome]:
+    top = top_lines(lines)
+    if (found := find_delimiter(top, conventions)) is None:
+        raise InputError(f"{name}: {NO_HEADER}")
+    above, delimiter = found
+
+    def narrow(line: str) -> str:
+        if len(line) > MAX_COLUMNS and line.count(delimiter) > 64 * MAX_COLUMNS:
+            raise InputError(f"{name}: a row is over the limit of {MAX_COLUMNS:,} columns")
+        return line
+
+    def rows() -> Iterator[Numbered]:
+        yield from ((n, [line.strip(f'{delimiter}"\r\n')]) for n, line in enumerate(top[:above], 1))
+        rest = map(narrow, chain(top[above:], lines))
+        reader, number = cells_of(rest, delimiter, skipinitialspace=True, strict=True), above + 1
+        try:
+            for cells in reader:
+                yield number, cells
+                number = above + reader.line_num + 1
+        except MalformedCells as error:
             raise InputError(
-                f"{file.name}: the column id differs in every row. Name it dialogue_id if each "
-                "row is a dialogue, or else row"
-            )
-        if "id" not in header and any(column.endswith("id") for column in header):
-            log.warning("%s: has no column dialogue_id, so it is read as one dialogue", file.name)
-    return group_rows(chain(first, rows), file.path.stem)
+                f"{name}:{number}: not valid CSV ({error}); check its double quotes"
+            ) from None
+
+    return read_table(rows(), name, identifier, conventions)
 
 
-def _rows(
-    lines: Iterable[str],
-    name: str,
-    skipped: int,
-    delimiter: str,
-    header: list[str],
-    speakers: Speakers,
-) -> Iterator[tuple[str, str, Message]]:
-    reader = cells_of(lines, delimiter, skipinitialspace=True, strict=True)
-    place = f"{name}:{skipped + 1}"
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells) and list(map(canonical, cells)) != header:
-                if any(cells[len(header) :]):
-                    raise InputError(
-                        f"{place}: {len(cells)} cells under {len(header)} headings; "
-                        f"put text that holds {delimiter!r} in double quotes"
-                    )
-                row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-                role = speakers.role(row["role"], place)
-                message = Message(role, row["content"], _spans(row, place))
-                yield place, row.get("dialogue", row.get("id", "")), message
-            place = f"{name}:{skipped + reader.line_num + 1}"
-    except MalformedCells as error:
-        raise InputError(f"{place}: not valid CSV ({error}); check its double quotes") from None
+def top_lines(lines: Iterator[str]) -> list[str]:
+    """The first lines, among which a header would be."""
+    top, size = [], 0
+    for line in islice(lines, HEADER_WITHIN):
+        top.append(line)
+        if (size := size + len(line)) > 64 * MAX_COLUMNS:
+            break
+    return top
 
 
-def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
-    def is_header(cells: list[str]) -> bool:
-        return {"role", "content"} <= set(map(canonical, cells))
+def read_workbook(file: File, identifier: str, conventions: Conventions) -> Iterator[Outcome]:
+    tables, unread = [], []
+    for sheet, rows in sheets_of(file):
+        top = list(islice(rows, HEADER_WITHIN))
+        if any(is_header(cells, conventions) for cells in top):
+            tables.append((sheet, chain(top, rows)))
+        else:
+            unread.append(sheet)
+    if not tables:
+        raise InputError(f"{file.name}: {NO_HEADER}")
+    if unread:
+        log.warning("%s: sheets with no header are not read: %s", file.name, ", ".join(unread))
+    for sheet, table in tables:
+        own = f"{identifier}-{sheet}" if len(tables) > 1 else identifier
+        yield from read_table(enumerate(table, 1), f"{file.name}[{sheet}]", own, conventions)
 
-    for number, line in enumerate(lines, 1):
-        if delimiter := delimiter_of([line], DELIMITERS, is_header):
-            header = list(map(canonical, next(cells_of([line], delimiter, skipinitialspace=True))))
-            for column in ("role", "content", "dialogue", "term", "status"):
-                if header.count(column) > 1:
-                    raise InputError(f"{name}:{number}: several columns hold the {column}")
-            if any(map(str.strip, lines[: number - 1])):
+
+def read_table(
+    rows: Iterable[Numbered], name: str, identifier: str, conventions: Conventions
+) -> Iterator[Outcome]:
+    """One of `rows` is the header."""
+    filled = ((n, cells) for n, row in rows if any(cells := [cell.strip() for cell in row]))
+    has_title = False
+    for number, header in filled:
+        if is_header(header, conventions):
+            if has_title:
                 log.warning("%s: the text above line %d is taken as a title", name, number)
-            return number, delimiter, header
-    raise InputError(f"{name}: no header row with the columns speaker and text (and dialogue_id)")
+            break
+        has_title = True
+    plain = list(map(plain_key, header))
+    for heading in filter(field_of, header):
+        if plain.count(plain_key(heading)) > 1:
+            raise InputError(f"{name}:{number}: several columns are headed {heading}; rename one")
+    keys = [h if h and h not in header[:i] else f"unnamed {i + 1}" for i, h in enumerate(header)]
+    has_ids = conventions.columns.names_ids or any(field_of(key) in ID_FIELDS for key in keys)
 
+    def keyed() -> Iterator[Row | InputError]:
+        for number, cells in filled:
+            place = f"{name}:{number}"
+            if any(cells[len(keys) :]):
+                yield InputError(
+                    f"{place}: {len(cells)} cells under {len(keys)} headings; put text that holds "
+                    "the delimiter in double quotes"
+                )
+            elif plain_key(cells[0]) != plain[0] or list(map(plain_key, cells)) != plain:
+                yield Row(place, dict(zip(keys, chain(cells, repeat("")), strict=False)))
+            elif not has_ids:
+                yield InputError(
+                    f"{place}: the header comes again, so the rows may be several dialogues. Add a "
+                    f"column dialogue_id, {ONE_DIALOGUE}"
+                )
 
-def _spans(row: dict[str, str], place: str) -> tuple[Span, ...] | None:
-    """The labels of a row, several of which are parted by semicolons."""
-    if "term" not in row or "status" not in row:
-        return None
-    terms, statuses = (row[key].replace("；", ";").split(";") for key in ("term", "status"))
-    if terms == statuses == [""]:
-        return ()
-    if len(terms) != len(statuses):
-        raise InputError(f"{place}: {len(terms)} terms but {len(statuses)} statuses")
-    spans = []
-    for term, status in zip(terms, statuses, strict=True):
-        label = make_label(term, status, place)
-        start = row["content"].find(label.term)
-        spans.append(
-            Span(start, start + len(label.term), label) if start >= 0 else Span(0, 0, label)
-        )
-    return tuple(spans)
+    return group_rows(keyed(), identifier, conventions, is_table=True)

@@ -10,6 +10,7 @@ from mgt.dialogue.labels import LabelSet
 from mgt.dialogue.model.mgt import MGT
 from mgt.dialogue.prediction.evaluation import Judge, is_labelled, summarise
 from mgt.dialogue.settings import RECIPES, DialogueSettings
+from mgt.dialogue.statuses import with_standard_statuses
 from mgt.dialogue.training.answer_swaps import with_swapped_answers
 from mgt.dialogue.training.examples import DialogueExamples, with_matched_spans
 from mgt.dialogue.training.pretraining import MaskedExamples, MaskedLatticeModel
@@ -19,7 +20,7 @@ from mgt.records import Dialogue
 from mgt.text.lattice import build_lattice
 from mgt.text.lexicon import normalise
 from mgt.text.segmenter import Segmenter
-from mgt.text.vocabulary import NUMERIC, Vocabulary, frequency_floor
+from mgt.text.vocabulary import NUMERIC, Vocabulary
 from mgt.training.loop import Run
 from mgt.training.settings import LoopSettings, read_recipe, validate
 from mgt.training.stage import Stage
@@ -95,9 +96,6 @@ def train_dialogue_model(
     device: str | None = None,
 ) -> None:
     """Train on `train`, and keep in `out` the model that scores best on `dev`."""
-    run = Run(out, settings, resume, overwrite, device)
-    if run.finished:
-        return
     for name, dialogues in (("training", train), ("dev", dev)):
         if bare := [dialogue.id for dialogue in dialogues if not is_labelled(dialogue)]:
             raise InputError(
@@ -108,8 +106,12 @@ def train_dialogue_model(
         _apart_from(dev, train, "training"),
         _apart_from(dev, unlabelled, "unlabelled"),
     )
-    model, stages = build_stages(run, train, dev, start, unlabelled, lexicon, aliases or {})
-    run.fit(stages, model.save, [*train, *dev, *unlabelled, model.vocabulary.entries, model.labels])
+    with Run(out, settings, resume, overwrite, device) as run:
+        if run.began_in > 1:
+            train = list(map(with_standard_statuses, train))
+        model, stages = build_stages(run, train, dev, start, unlabelled, lexicon, aliases or {})
+        data = [*train, *dev, *unlabelled, model.vocabulary.entries, model.labels]
+        run.fit(stages, model.save, data)
 
 
 def build_stages(
@@ -136,7 +138,13 @@ def build_stages(
         *labels.terms,
         *(name for names in labels.aliases.values() for name in names),
     }
-    terms |= _frequent_mentions(train, settings.min_dialogues)
+    if run.began_in > 1:
+        distinct, floor = list({_text_of(d): d for d in train}.values()), None
+        terms |= _frequent_mentions(distinct, settings.min_dialogues)
+    else:
+        floor = _first_formats_floor(settings, len(train) + len(unlabelled))
+        terms |= _frequent_mentions(train, _first_formats_floor(settings, len(train)))
+        log.warning("this run began in a release that may store rare words in the model folder")
     # As a term, one character would only break up the longer words that have it.
     segmenter = Segmenter(
         [*(start.segmenter.lexicon.terms if start else ()), *(t for t in terms if len(t) > 1)]
@@ -145,7 +153,7 @@ def build_stages(
         build_lattice(d.messages, segmenter, window_breaks(d)) for d in (*train, *unlabelled)
     ]
     vocabulary = (start.vocabulary if start else Vocabulary()).extended(
-        lattices, settings.min_dialogues, set(map(normalise, labels.terms))
+        lattices, settings.min_dialogues, set(map(normalise, labels.terms)), floor
     )
     has_spans = settings.span_weight > 0 and settings.tokens != "words"
     has_spans &= _has_placed_spans(train)
@@ -200,7 +208,12 @@ def _share_placed(dialogues: Sequence[Dialogue]) -> float:
     return placed / max(sum(len(d.labels or ()) for d in dialogues), 1)
 
 
-def _frequent_mentions(train: Sequence[Dialogue], min_dialogues: int) -> set[str]:
+def _first_formats_floor(settings: DialogueSettings, dialogues: int) -> int:
+    """A checkpoint of format 1 resumes only with the vocabulary that this gave it."""
+    return min(settings.min_dialogues, 1 + dialogues // 50)
+
+
+def _frequent_mentions(train: Sequence[Dialogue], floor: int) -> set[str]:
     seen = Counter(
         mention
         for dialogue in train
@@ -208,20 +221,20 @@ def _frequent_mentions(train: Sequence[Dialogue], min_dialogues: int) -> set[str
             normalise(m.text[s.start : s.end]) for m in dialogue.messages for s in m.spans or ()
         }
     )
-    floor = frequency_floor(min_dialogues, len(train))
     return {
         mention for mention, count in seen.items() if count >= floor and not NUMERIC.search(mention)
     }
 
 
+def _text_of(dialogue: Dialogue) -> tuple[str, ...]:
+    return tuple(message.text for message in dialogue.messages)
+
+
 def _apart_from(
     dev: Sequence[Dialogue], dialogues: Sequence[Dialogue], name: str
 ) -> Sequence[Dialogue]:
-    def text(dialogue: Dialogue) -> tuple[str, ...]:
-        return tuple(message.text for message in dialogue.messages)
-
-    held_out = set(map(text, dev))
-    kept = [dialogue for dialogue in dialogues if text(dialogue) not in held_out]
+    held_out = set(map(_text_of, dev))
+    kept = [dialogue for dialogue in dialogues if _text_of(dialogue) not in held_out]
     if 2 * len(kept) < len(dialogues):
         log.warning("most %s dialogues are also in dev, so dev scores will flatter the model", name)
         return dialogues
