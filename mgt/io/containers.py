@@ -10,14 +10,14 @@ from functools import partial
 from typing import Any
 
 from mgt.errors import InputError
-from mgt.io.files import File
+from mgt.io.files import MAX_WHOLE_FILE_BYTES, File
 
 log = logging.getLogger(__name__)
 
 # Both libraries hold a whole sheet or document in memory, at many times its unpacked size.
-MAX_WORKBOOK_BYTES = 1 << 27
-MAX_DOCUMENT_BYTES = 1 << 25
-MAX_SHEET_CELLS = 10_000_000
+MAX_WORKBOOK_BYTES = 1 << 26
+MAX_DOCUMENT_BYTES = 1 << 24
+MAX_WORKBOOK_CELLS = 10_000_000
 FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
 WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 WORD_MARKS = {f"{WORD}tab": "\t", f"{WORD}br": "\n", f"{WORD}cr": "\n", f"{WORD}noBreakHyphen": "-"}
@@ -97,7 +97,7 @@ def _unzipped(file: File, content: bytes, limit: int) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(io.BytesIO(content))
     sizes = {member.filename: member.file_size for member in archive.infolist()}
     markup = sum(size for name, size in sizes.items() if "/media/" not in name)
-    if markup > limit or sum(sizes.values()) > 2 * MAX_WORKBOOK_BYTES:
+    if markup > limit or sum(sizes.values()) > MAX_WHOLE_FILE_BYTES:
         raise InputError(
             f"{file.name}: over the limit of {limit >> 20} MiB, unpacked, for this format; "
             "split it, or save it as CSV or text"
@@ -107,6 +107,7 @@ def _unzipped(file: File, content: bytes, limit: int) -> zipfile.ZipFile:
 
 def _check_extent(file: File, archive: zipfile.ZipFile) -> None:
     """calamine fills the rectangle around a sheet's cells, so one stray cell can take gigabytes."""
+    cells = 0
     for name in archive.namelist():
         if "worksheets/" in name and name.endswith(".xml"):
             rows, columns = 0, set()
@@ -116,10 +117,11 @@ def _check_extent(file: File, archive: zipfile.ZipFile) -> None:
                     for column, row in FILLED_CELL.findall(block):
                         rows = max(rows, int(row))
                         columns.add(column)
-            if rows * max(map(_column_number, columns), default=0) > MAX_SHEET_CELLS:
+            cells += rows * max(map(_column_number, columns), default=0)
+            if cells > MAX_WORKBOOK_CELLS:
                 raise InputError(
-                    f"{file.name}: a sheet reaches row {rows:,}, over the limit of "
-                    f"{MAX_SHEET_CELLS:,} cells; delete stray cells, or save it as CSV"
+                    f"{file.name}: a sheet reaches row {rows:,}, which is over the limit of "
+                    f"{MAX_WORKBOOK_CELLS:,} cells; delete stray cells, or save it as CSV"
                 )
 
 

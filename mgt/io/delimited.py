@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Iterable, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from mgt.errors import InputError
@@ -9,6 +10,7 @@ from mgt.io.files import File
 
 MAX_CELL_CHARACTERS = 1 << 26
 MAX_ENTRY_CHARACTERS = 10_000
+TITLE_LINES = 5  # a list's title and header lie within these
 
 # The limit on a cell is kept in csv's C module. An instance of our own leaves the program's alone.
 _spec = importlib.util.find_spec("_csv")
@@ -44,12 +46,14 @@ def entries_of(file: File) -> list[list[str]]:
                 f"{file.name}:{number}: over the limit of {MAX_ENTRY_CHARACTERS:,} characters in a "
                 "line of a list; put each entry on its own line"
             )
-        if line.strip() and not line.startswith("#"):
-            lines.append(line.strip())
+        if line.strip() and not line.startswith(("#", "```")):
+            lines.append(line.lstrip().rstrip("\r\n"))
     # An entry may hold a comma, so one counts as the delimiter only if every line has it.
-    telling = [line for line in lines if "\t" in line]
+    telling = [line for line in lines if "\t" in line.strip()]
     if not telling and (len(lines) > 1 or file.suffix == ".csv"):
-        telling = lines[1:] if len(lines) > 2 else lines  # the first may be a title
+        below_title = list(dropwhile(lambda line: not {";", ","} & set(line), lines))
+        has_title = 0 < len(lines) - len(below_title) < min(len(below_title), TITLE_LINES)
+        telling = below_title if has_title else lines
     delimiter = delimiter_of(telling, "\t;,") or "\t"
     rows = (next(cells_of([line], delimiter)) for line in lines)
     entries = [[cell.strip() for cell in row] for row in rows if row[0].strip()]

@@ -15,7 +15,7 @@ from typing import IO
 from mgt.errors import InputError
 
 MAX_WHOLE_FILE_BYTES = 1 << 28
-MAX_LINE_CHARACTERS = 1 << 26
+MAX_LINE_CHARACTERS = 1 << 25
 PIECE_CHARACTERS = 1 << 20
 STANDARD_INPUT = Path("-")
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mgt.errors import InputError
-from mgt.io.delimited import entries_of
+from mgt.io.delimited import TITLE_LINES, entries_of
 from mgt.io.files import File
 from mgt.io.folders import files_in
 from mgt.io.writing import replacing
@@ -104,10 +104,18 @@ def has_text(report: Report, folder: Path, encoding: str) -> bool:
 
 def read_codes(path: Path, encoding: str = "utf-8") -> dict[str, list[str]]:
     """A list of valid codes: one on each line, with any names of it in further columns."""
+    rows, column = entries_of(File.at(path, encoding)), 0
+    for number, row in enumerate(rows[:TITLE_LINES]):
+        if headed := [index for index, cell in enumerate(row) if cell.casefold() in CODE_HEADINGS]:
+            if number:
+                log.warning("%s: the text above the header is taken as a title", path)
+            rows, column = [below for below in rows[number:] if below != row], headed[0]
+            break
     codes: dict[str, list[str]] = {}
-    for code, *names in entries_of(File.at(path, encoding)):
-        if code.casefold() not in CODE_HEADINGS:
-            codes.setdefault(code, []).extend(filter(None, names))
+    for row in rows:
+        if not any(row[column : column + 1]):
+            raise InputError(f"{path}: the row of {row[0]!r} has no code")
+        codes.setdefault(row.pop(column), []).extend(filter(None, row))
     return codes
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mgt.errors import InputError
-from mgt.io.delimited import entries_of
+from mgt.io.delimited import TITLE_LINES, entries_of
 from mgt.io.files import File
 
 log = logging.getLogger(__name__)
@@ -23,10 +23,11 @@ _JIEBA_COLUMNS = re.compile(rf" +\d+( +[a-z]+)?$|(?<=[^\0-\x7f]) +({_TAGS})$")
 # In other lists a last letter belongs to the term, as in 维生素 d.
 _ANY_JIEBA_COLUMNS = re.compile(rf"( +\d+)?( +(?:[a-z]|{_TAGS}))?$")
 _TITLE = re.compile(
-    r".*(词表|词典|词库|术语表|列表|清单|[:：])|(医学|标准)?(术语|词语|词条|词汇|单词|词|名称)(名称?)?"
+    r".*(词表|词典|词库|术语|词汇|列表|清单|[:：])|(术语|标准|症状)?(词语|词条|单词|词|名称)"
     r"|(medical )?(term|word|name)s?|lexicon|.*\blist( of .*)?",
     re.IGNORECASE,
 )
+_SECOND_HEADING = re.compile("词频|频[率次数]|次数|词性|freq(uency)?|count|tag|pos", re.IGNORECASE)
 
 
 def normalise(text: str) -> str:
@@ -36,8 +37,12 @@ def normalise(text: str) -> str:
 def read_lexicon(path: str | Path, encoding: str = "utf-8") -> list[str]:
     """A term on each line. Further columns are ignored, as is a frequency after a space."""
     rows = entries_of(File.at(Path(path), encoding))
-    while len(rows) > 1 and _is_title(rows[0], rows[1:]):
-        log.warning("%s: %r is taken as a title and not read", path, rows.pop(0)[0])
+    above = max(
+        (n for n in range(min(TITLE_LINES, len(rows) - 1)) if _is_title(rows, n)), default=-1
+    )
+    for title, *_ in rows[: above + 1]:
+        log.warning("%s: %r is taken as a title and not read", path, title)
+    rows = rows[above + 1 :]
     tagged = sum(bool(re.search(f" ({_TAGS})$", term)) for term, *_ in rows)
     columns = _ANY_JIEBA_COLUMNS if 2 * tagged > len(rows) else _JIEBA_COLUMNS
     return [check_term(t if more else columns.sub("", t), str(path)) for t, *more in rows]
@@ -52,15 +57,13 @@ def check_term(term: str, place: str) -> str:
     return term
 
 
-def _is_title(row: list[str], below: list[list[str]]) -> bool:
-    """By its wording, or because it lacks the number that all of many rows have."""
-
-    def has_number(cells: list[str]) -> bool:
-        return len(cells) > 1 and cells[1].isdigit()
-
-    is_odd = not has_number(row) and (has_number(below[0]) or _TITLE.fullmatch(below[0][0]))
-    stands_out = is_odd and len(below) > 2 and all(map(has_number, below[1:]))
-    return bool(_TITLE.fullmatch(row[0]) or stands_out)
+def _is_title(rows: list[list[str]], number: int) -> bool:
+    """By its wording, or as the one first line that has no frequency beside it."""
+    first, *more = rows[number]
+    if _TITLE.fullmatch(first) or (more and _SECOND_HEADING.fullmatch(more[0])):
+        return True
+    have_numbers = (len(row) > 1 and row[1].isdigit() for row in rows[1:])
+    return number == 0 and not more and len(rows) > 3 and all(have_numbers)
 
 
 class Lexicon:

@@ -101,6 +101,13 @@ def test_a_bad_row_spoils_its_dialogue_and_no_other(read):
     assert [str(error).rpartition("(")[2] for error in bad] == [f"dialogue {n})" for n in "245"]
 
 
+@pytest.mark.parametrize("fault", ['{"visit": 2, "text": "x"}', "3", '{"visit": 2, "role'])
+def test_a_faulty_line_never_leaves_half_a_dialogue(read, fault):
+    rows = [json.dumps({"visit": n, "role": "D", "text": "x"}) for n in (1, 2, 2, 3)]
+    text = "\n".join([*rows[:2], fault, *rows[2:]])
+    assert [d.id for d in read("a.jsonl", text, on_bad=[].append)] == ["1", "3"]
+
+
 def test_each_sheet_is_read_or_named(tmp_path, caplog):
     book = openpyxl.Workbook()
     book.active.append(["说明"])

@@ -25,6 +25,7 @@ TYPED = "医生：发烧吗？\n患者：没有\n"
         "2024-03-01 10:03\n医生：发烧吗？\n10:39\n患者：没有",
         "\u200b医生：发烧吗？\n\u200b患\u200b者：没有",
         "【医生】发烧吗？\n[患者] 没有",
+        "医生：发烧吗？\n（患者）没有",
         "医生\t发烧吗？\n患者\t没有",
         "=====\n病例1\n-----\n" + TYPED + "=====\n",
         "1\n00:00:01,000 --> 00:00:02,000\n医生：发烧吗？\n\n"
@@ -70,6 +71,27 @@ def test_a_messages_own_times_and_colons_stay_text(read):
     assert dialogue.messages == (Message("patient", "有" + "".join(lines)),)
 
 
+def test_a_number_on_its_own_line_is_no_date(read):
+    (dialogue,) = read("a.txt", "患者：量了\n38.5\n医生：几天\n患者：有\n3-4\n医生：好")
+    assert [m.text for m in dialogue.messages] == ["量了38.5", "几天", "有3-4", "好"]
+
+
+@pytest.mark.parametrize(
+    ("middle", "options", "cause"),
+    [
+        ("\n# 李四\n", {"separator": "none"}, "may start a new consultation"),
+        ("医生 还有\n", {"speakers": {"*": "text"}}, "has no colon"),
+    ],
+)
+def test_a_line_that_may_be_no_continuation_stops_the_reader(read, middle, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read("a.txt", TYPED + middle + TYPED)
+    assert (
+        read("a.txt", TYPED + middle + TYPED, **options)[0].messages[1].text
+        == "没有" + middle.strip()
+    )
+
+
 def test_a_cue_without_a_name_goes_on_unless_a_dash_says_otherwise(read):
     cues = "1\n0:00:01,0 --> 0:00:02,0\n患者：发烧没有\n\n2\n0:00:03,0 --> 0:00:04,0\n{}\n"
     (dialogue,) = read("a.srt", cues.format("39"))
@@ -85,6 +107,7 @@ def test_a_cue_without_a_name_goes_on_unless_a_dash_says_otherwise(read):
         ("## Case 7\n{0}\n## Case 9\n{0}", ["a-Case 7", "a-Case 9"], None),
         ("就诊号：A1\n{0}就诊号：A2\n{0}", ["a-A1", "a-A2"], None),
         ("病例一：男，3岁\n{0}病例二：女，5岁\n{0}", ["a-病例一", "a-病例二"], None),
+        ("患者1\n{0}【第2位】\n{0}", ["a-患者1", "a-第2位"], None),
         ("{0}---\n{0}", ["a-1", "a-2"], None),
         ("{0}\f{0}", ["a-1", "a-2"], None),
         ("门诊记录\n{0}\n门诊记录\n{0}", ["a-1", "a-2"], None),

@@ -38,6 +38,8 @@ def test_mentions_that_cannot_be_learned_are_reported_with_file_and_line(tmp_pat
 def test_a_list_of_codes_may_be_a_spreadsheets_export(tmp_path):
     (path := tmp_path / "codes.csv").write_text('Code,Name\n8000/3,"Neoplasia, maligna"\n8000/6,\n')
     assert brat.read_codes(path) == {"8000/3": ["Neoplasia, maligna"], "8000/6": []}
+    path.write_text("ICD-O 3\n\nName;Code\nNeoplasia;8000/3\nTumor;8000/3\n")
+    assert brat.read_codes(path) == {"8000/3": ["Neoplasia", "Tumor"]}
 
 
 def test_scores_count_each_span_once_and_take_either_gold_code():

@@ -21,18 +21,20 @@ WITH_COLON = re.compile(
     re.DOTALL,
 )
 WITHOUT_COLON = re.compile(
-    rf"(?:{_STAMP})?\s*+(?:[\[【](?=[^\t]{{1,40}}?[\]】])|(?=[^\t]{{1,40}}\t))"
-    rf"(?P<name>[^\t\]】]{{1,40}})[\t\]】]\s*+(?:{_STAMP}\t)?(?P<said>.*)",
+    rf"(?:{_STAMP})?\s*+(?:[\[【（(](?=[^\t]{{1,40}}?[\]】）)])|(?=[^\t]{{1,40}}\t))"
+    rf"(?P<name>[^\t\]】）)]{{1,40}})[\t\]】）)]\s*+(?:{_STAMP}\t)?(?P<said>.*)",
     re.DOTALL,
 )
 HEADERS = (
     re.compile(rf"{_NAME}\s*+{_REMARK}?(?P<gap>[\s,，]*+)(?P<stamp>{_STAMP})[:：]?"),
     re.compile(rf"(?P<stamp>{_STAMP})(?P<gap>[\s-]*+){_NAME}\s*+{_REMARK}?"),
 )
-STAMP, DATE = re.compile(rf"[-—\s]*{_STAMP}[-—\s]*"), re.compile(rf"[-—\s]*{_DAY}[-—\s]*")
+STAMP = re.compile(rf"[-—\s]*{_STAMP}[-—\s]*")
+DATE = re.compile(rf"[-—\s]*(?=\d{{4}}\D|\S+\d{{4}}){_DAY}[-—\s]*")  # with a year, unlike 38.5
 FULL_STAMP = re.compile(rf"{_DATE}|:\d\d:")
 LONGEST_HEADER = 160
-SENTENCE = re.compile("[，。？！；?!]")
+HAS_CLOCK, COLON = re.compile(r"\d:\d\d"), re.compile("[:：﹕]")  # these spare most lines the rest
+SENTENCE = re.compile(r"[，。？！；?!]|[^\0-\x7f],")
 PERSON = re.compile(
     r"医[生师]|大夫|护士|药师|主任|患[者儿]|病人|家[长属]|[父母]亲|妈|爸|女士|先生|用户|客服|[说讲]话人|发言人"
     r"|speaker|user|doctor|patient|nurse|\bdr\b",
@@ -60,7 +62,7 @@ def opening_of(line: str, style: Style | None, speakers: Speakers) -> Opening | 
     Anything that could be a speaker is taken for one, since words given to the wrong one flip a
     status.
     """
-    if len(line) <= LONGEST_HEADER:
+    if len(line) <= LONGEST_HEADER and HAS_CLOCK.search(line):
         if STAMP.fullmatch(line):
             return None
         for header in filter(None, (pattern.fullmatch(line) for pattern in HEADERS)):
@@ -70,11 +72,11 @@ def opening_of(line: str, style: Style | None, speakers: Speakers) -> Opening | 
             is_title = style is None and HEADING.search(name)
             if _is_speaker(name, bool(is_apart and is_sure and not is_title), speakers):
                 return Opening(name, "", "header")
-        if style in (None, "bare"):
-            could_be = bool(style and len(line) <= 8 and PERSON.search(line) and line.isalnum())
-            if _is_speaker(line, could_be, speakers):
-                return Opening(line, "", "bare")
-    if match := WITH_COLON.fullmatch(line):
+    if style in (None, "bare"):
+        could_be = bool(style and len(line) <= 8 and PERSON.search(line) and line.isalnum())
+        if _is_speaker(line, could_be, speakers):
+            return Opening(line, "", "bare")
+    if COLON.search(line, 0, LONGEST_HEADER) and (match := WITH_COLON.fullmatch(line)):
         name = match["name"]
         # Under a header, a message's own lines may hold colons.
         could_be = style in (None, "inline") or bool(PERSON.search(name) or match["stamp"])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mgt.dialogue.readers.conventions import Conventions
 from mgt.dialogue.readers.openings import DATE, LONGEST_HEADER, STAMP, Opening, Style, opening_of
+from mgt.dialogue.readers.speakers import TEXT
 from mgt.dialogue.readers.subtitles import Line
 
 RULE = re.compile(r"(?:[-=*_~#—─━＝] ?){3,}+|\f")
@@ -14,17 +15,21 @@ CASE = re.compile(
     r"[-=*#—\s\[【]*+(?P<heading>"
     r"(?:病例|病历|案例|问诊|对话|会话|就诊|咨询|case|consultation|dialog(?:ue)?|visit|conversation)"
     rf"(?:记录)?\s*(?:no\.?|[#:：])?\s*(?:[a-z-]{{0,4}}[{_DIGITS}][{_DIGITS}-]*|[a-z]\b)"
-    rf"|第[{_DIGITS}]+(?:例|[个位次段](?:病例|患者|病人|问诊|就诊|对话))"
+    rf"|第[{_DIGITS}]+(?:例|位|[个位次段](?:病例|患者|病人|问诊|就诊|对话))"
+    rf"|(?:患者|病人|patient) ?[{_DIGITS}]+(?=[\]】]?$)"
     r"|(?:(?:就诊|门诊|住院|问诊|病[历例案]|患者|对话)(?:编号|号|id)|(?:patient|visit|case) ?id)"
     r"\s*[:：]\s*[\w-]+"
-    r")(?:[-=*#—\s\]】:：]*|(?P<more>[:：(（\s].{1,40}))",
+    r")(?:[-=*#—\s\]】:：]*|(?P<more>[:：(（\s](?![次天个]).{1,40}))",
     re.IGNORECASE,
 )
+MAY_BE_A_HEADING = re.compile(r"#+ ?\w.{0,30}|【.{1,30}】|[\w ]{0,12}\d[.、]?")
+NAME_WITHOUT_COLON = re.compile(r"(患者|医生)[ ；;]")
 NO_SEPARATOR, BLANK = "none", "blank"
 SETTLE = (
     "Give --separator with the start of the lines that part consultations, or --separator none "
     "if the file holds one"
 )
+NO_COLON = "a speaker's name has no colon. Add one, or give --speaker '*=text' if it is text"
 
 
 class Said(NamedTuple):
@@ -35,7 +40,7 @@ class Said(NamedTuple):
 
 
 class Break(NamedTuple):
-    """A line between consultations. A mere rule is not sure, since it may be decoration."""
+    """A line between consultations. A mere rule, or a heading that runs on, is not sure."""
 
     number: int
     heading: str = ""
@@ -44,7 +49,7 @@ class Break(NamedTuple):
 
 class Doubt(NamedTuple):
     number: int
-    sign: str
+    advice: str
 
 
 def parted(lines: Iterable[Line], conventions: Conventions) -> Iterator[Said | Break | Doubt]:
@@ -52,8 +57,8 @@ def parted(lines: Iterable[Line], conventions: Conventions) -> Iterator[Said | B
     speakers, separator = conventions.speakers, conventions.separator
     style: Style | None = None
     title: str | None = None  # the shape of the file's first line, unless that is speech or a time
-    time: Line | None = None  # text, unless a speaker follows
-    has_text, list_number = False, 0
+    held: Line | None = None  # a time or a possible heading, which is text unless a speaker follows
+    has_text, after_blank, list_number = False, False, 0
     for line in lines:
         text = line.text
         opening = opening_of(text, style, speakers) if text else None
@@ -68,32 +73,47 @@ def parted(lines: Iterable[Line], conventions: Conventions) -> Iterator[Said | B
             is_break = not text
         else:
             is_break = separator != NO_SEPARATOR and text.startswith(separator)
-        if time and (text or is_break):
-            if not opening or is_break:
-                yield Said(time, None)
-            elif separator is None and not STAMP.fullmatch(time.text):
-                yield Doubt(time.number, "a date may start a new consultation")
-            time = None
+        if held and (text or is_break):
+            yield from _settled(held, opening is not None and not is_break, conventions)
+            held = None
+        may_head = after_blank and style == "inline" and separator is None and is_short
+        may_head, after_blank = may_head and bool(MAY_BE_A_HEADING.fullmatch(text)), not text
         if title is None and text and not (is_rule or case):
             title = "" if opening or is_time else _shape(text)
         if is_break:
             heading = re.split("[:：]", case["heading"])[-1].strip() if case else ""
-            yield Break(line.number, heading, is_sure=not is_rule or separator is not None)
+            is_sure = separator is not None or not (is_rule or (case and case["more"]))
+            yield Break(line.number, heading, is_sure)
             style, has_text, list_number = None, False, 0
             opening = opening if is_spoken else None
         if is_rule or (case and not case["more"]):
             continue
-        if is_time and style and (has_text or style == "bare"):
-            time = line if has_text else None
+        if style == "bare" and is_time and not has_text:
+            continue
+        if style and has_text and (is_time or (may_head and not opening)):
+            held = line
             continue
         if opening:
             if opening.number == 1 < list_number and separator is None:
-                yield Doubt(line.number, "the numbering starts again")
+                yield Doubt(line.number, f"the numbering starts again. {SETTLE}")
             style, has_text = opening.style, bool(opening.said.strip())
             list_number = opening.number or list_number
+        elif style == "inline" and NAME_WITHOUT_COLON.match(text) and speakers.others != TEXT:
+            yield Doubt(line.number, NO_COLON)
         else:
             has_text |= bool(text and style)
         yield Said(line, opening)
+    if held:
+        yield Said(held, None)
+
+
+def _settled(line: Line, before_speaker: bool, conventions: Conventions) -> Iterator[Said | Doubt]:
+    if not before_speaker:
+        yield Said(line, None)
+    elif conventions.separator is None and not STAMP.fullmatch(line.text):
+        yield Doubt(line.number, f"{line.text!r} may start a new consultation. {SETTLE}")
+    else:
+        conventions.flaws["lines hold only a time between messages, and are not read"] += 1
 
 
 def _shape(title: str) -> str:

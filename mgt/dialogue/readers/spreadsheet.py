@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t|，"
 HEADER_WITHIN = 50  # rows
-MAX_COLUMNS = 16_384
+MAX_HEADER_CHARACTERS = 20_000
+MAX_ROW_CHARACTERS = 4_000_000
 NO_HEADER = (
     "no header row with the columns speaker and text. If they have other names, give "
     "--column speaker=NAME --column text=NAME"
@@ -33,7 +34,7 @@ def is_header(cells: Sequence[str], conventions: Conventions) -> bool:
 def find_delimiter(lines: Sequence[str], conventions: Conventions) -> tuple[int, str] | None:
     """How many lines stand above the header, and its delimiter."""
     for above, line in enumerate(lines):
-        if len(line) > 64 * MAX_COLUMNS:
+        if len(line) > MAX_HEADER_CHARACTERS:
             continue
         if mark := delimiter_of([line], DELIMITERS, lambda cells: is_header(cells, conventions)):
             return above, mark
@@ -48,19 +49,27 @@ def read_csv(
         raise InputError(f"{name}: {NO_HEADER}")
     above, delimiter = found
 
-    def narrow(line: str) -> str:
-        if len(line) > MAX_COLUMNS and line.count(delimiter) > 64 * MAX_COLUMNS:
-            raise InputError(f"{name}: a row is over the limit of {MAX_COLUMNS:,} columns")
+    number, characters = above + 1, 0  # of the row that is being read
+
+    def bounded(line: str) -> str:
+        nonlocal characters
+        characters += len(line)
+        if characters > MAX_ROW_CHARACTERS:
+            raise InputError(
+                f"{name}:{number}: over the limit of {MAX_ROW_CHARACTERS:,} characters in a row; "
+                "check its double quotes"
+            )
         return line
 
     def rows() -> Iterator[Numbered]:
+        nonlocal number, characters
         yield from ((n, [line.strip(f'{delimiter}"\r\n')]) for n, line in enumerate(top[:above], 1))
-        rest = map(narrow, chain(top[above:], lines))
-        reader, number = cells_of(rest, delimiter, skipinitialspace=True, strict=True), above + 1
+        rest = map(bounded, chain(top[above:], lines))
+        reader = cells_of(rest, delimiter, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
                 yield number, cells
-                number = above + reader.line_num + 1
+                number, characters = above + reader.line_num + 1, 0
         except MalformedCells as error:
             raise InputError(
                 f"{name}:{number}: not valid CSV ({error}); check its double quotes"
@@ -74,7 +83,7 @@ def top_lines(lines: Iterator[str]) -> list[str]:
     top, size = [], 0
     for line in islice(lines, HEADER_WITHIN):
         top.append(line)
-        if (size := size + len(line)) > 64 * MAX_COLUMNS:
+        if (size := size + len(line)) > HEADER_WITHIN * MAX_HEADER_CHARACTERS:
             break
     return top
 
@@ -112,7 +121,8 @@ def read_table(
     for heading in filter(field_of, header):
         if plain.count(plain_key(heading)) > 1:
             raise InputError(f"{name}:{number}: several columns are headed {heading}; rename one")
-    keys = [h if h and h not in header[:i] else f"unnamed {i + 1}" for i, h in enumerate(header)]
+    first = {heading: i for i, heading in reversed(list(enumerate(header))) if heading}
+    keys = [h if first.get(h) == i else f"unnamed {i + 1}" for i, h in enumerate(header)]
     has_ids = conventions.columns.names_ids or any(field_of(key) in ID_FIELDS for key in keys)
 
     def keyed() -> Iterator[Row | InputError]:

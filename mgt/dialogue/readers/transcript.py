@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, count, islice
 
 from mgt.dialogue.readers.conventions import Conventions, Outcome, check_size
 from mgt.dialogue.readers.openings import LONGEST_HEADER, Style, opening_of
@@ -16,7 +16,7 @@ from mgt.records import Dialogue, Message, Role
 
 log = logging.getLogger(__name__)
 
-RUN_ON = re.compile(r"(?<=[\s。？！?!])(?=(?:医生|大夫|患者|病人|家长)[:：])")
+RUN_ON = re.compile(r"(?<=[\s。？！?!])(?=(?:医生|大夫|患者|病人|家长|家属|护士)[:：])")
 INVISIBLE = " \t\u3000\xa0\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
 
 
@@ -32,7 +32,7 @@ class _Consultation:
 
     def add(self, event: Said | Doubt) -> None:
         if isinstance(event, Doubt):
-            raise InputError(f"{self._name}:{event.number}: {event.sign}. {SETTLE}")
+            raise InputError(f"{self._name}:{event.number}: {event.advice}")
         line, opening = event
         place = f"{self._name}:{line.number}"
         said = opening.said.strip() if opening else line.text
@@ -84,11 +84,11 @@ def read_transcript(
 ) -> Iterator[Outcome]:
     """With `plain_text`, one line with no speaker is what a patient says."""
     current, ended = _Consultation(name, conventions), None
-    count, has_failed = 0, False
+    begun, has_failed = 0, False
 
     def finish(part: _Consultation, following: _Consultation | None) -> Outcome:
-        heading = next((each.heading for each in part.breaks_above if each.heading), count)
-        borders = [part.breaks_above] * (count > 1) + (
+        heading = next((each.heading for each in part.breaks_above if each.heading), begun)
+        borders = [part.breaks_above] * (begun > 1) + (
             [following.breaks_above] if following else []
         )
         return part.outcome(f"{identifier}-{heading}" if borders else identifier, borders)
@@ -96,7 +96,7 @@ def read_transcript(
     for event in parted(_cut_at_speakers(_numbered(lines, name), name, conventions), conventions):
         if isinstance(event, Break):
             if current.spoken or has_failed:
-                count += 1
+                begun += 1
                 ended = None if has_failed else current
                 current, has_failed = _Consultation(name, conventions), False
             current.breaks_above.append(event)
@@ -115,9 +115,9 @@ def read_transcript(
     if has_failed:
         return
     if current.spoken:
-        count += 1
+        begun += 1
         yield finish(current, None)
-    elif count:
+    elif begun:
         current.report_title()
     elif plain_text and len(current.title) <= 1:
         said = (Message("patient", encodable(line.text)) for line in current.title)
@@ -129,7 +129,11 @@ def read_transcript(
 
 
 def _numbered(lines: Iterable[str], name: str) -> Iterator[Line]:
-    lines = iter(lines)
+    def bounded(number: int, text: str) -> str:
+        check_size(f"{name}:{number}", len(text) - LONGEST_HEADER, 0)
+        return text
+
+    lines = map(bounded, count(1), lines)
     top = list(islice(lines, 5))
     if any(line.startswith("WEBVTT") or TIMING.fullmatch(line) for line in top):
         return cue_lines(chain(top, lines), name)
@@ -142,7 +146,6 @@ def _cut_at_speakers(lines: Iterable[Line], name: str, conventions: Conventions)
         if line.text.startswith("\f"):
             yield Line(line.number, "\f")
         text, said = line.text.strip().strip(INVISIBLE), 0
-        check_size(f"{name}:{line.number}", len(text) - LONGEST_HEADER, 0)
         if RUN_ON.search(text) and (opening := opening_of(text, "inline", conventions.speakers)):
             said = len(text) - len(opening.said)
         first, *more = RUN_ON.split(text[said:])

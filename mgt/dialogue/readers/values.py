@@ -78,27 +78,40 @@ def read_values(
 
     def is_row(entry: Entry) -> bool:
         nonlocal among_messages
-        if not isinstance(entry.value, InputError):
+        # A faulty row among messages must spoil its dialogue, and not cut it in two.
+        if not among_messages or _has_messages(entry.value, conventions):
             among_messages = is_message(entry.value, conventions)
         return among_messages
 
-    stray: list[InputError] = []  # a line that could not be parsed may be the next row's first
+    stray: list[InputError] = []  # a bad entry may be the first message of the rows below it
     for are_rows, run in groupby(entries, is_row):
         if are_rows:
-            rows = (v if isinstance(v, InputError) else Row(place, v) for _, place, v in run)
+            rows = map(_as_row, run)
             yield from group_rows(chain(stray, rows), stem or "1", conventions, is_table=False)
             continue
         for number, place, value in run:
-            stray = [value] if isinstance(value, InputError) else []
             identifier = "-".join(filter(None, (stem, str(number or ""))))
             try:
-                yield (
-                    stray[0]
-                    if stray
-                    else read_value(value, identifier, place, conventions, in_frame)
-                )
+                outcome = read_value(value, identifier, place, conventions, in_frame)
             except InputError as error:
+                stray = [error]
                 yield error
+            else:
+                stray = []
+                yield outcome
+
+
+def _as_row(entry: Entry) -> Row | InputError:
+    if isinstance(entry.value, Mapping):
+        return Row(entry.place, entry.value)
+    unfit = InputError(f"{entry.place}: a message must be an object")
+    return entry.value if isinstance(entry.value, InputError) else unfit
+
+
+def _has_messages(value: Any, conventions: Conventions) -> bool:
+    if isinstance(value, Mapping):
+        return "messages" in conventions.columns.keys(tuple(value)).of
+    return isinstance(value, list)
 
 
 def is_message(value: Any, conventions: Conventions) -> bool:
@@ -112,6 +125,8 @@ def read_value(
     value: Any, identifier: str, place: str, conventions: Conventions, in_frame: bool = False
 ) -> Dialogue:
     """One dialogue, in a corpus's form or in the user's own."""
+    if isinstance(value, InputError):
+        raise value
     first = value[0] if isinstance(value, list | tuple) and value else value
     keys = first if isinstance(first, Mapping) else {}
     speakers = conventions.speakers
