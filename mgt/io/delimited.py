@@ -2,9 +2,15 @@
 
 import importlib.util
 from collections.abc import Callable, Iterable, Sequence
+from itertools import dropwhile
 from typing import Any
 
+from mgt.errors import InputError
+from mgt.io.files import File
+
 MAX_CELL_CHARACTERS = 1 << 26
+MAX_ENTRY_CHARACTERS = 10_000
+TITLE_LINES = 5  # a list's title and header lie within these
 
 # The limit on a cell is kept in csv's C module. An instance of our own leaves the program's alone.
 _spec = importlib.util.find_spec("_csv")
@@ -29,3 +35,28 @@ def delimiter_of(
         if all(len(cells) > 1 and accepts(cells) for cells in rows):
             return mark
     return None
+
+
+def entries_of(file: File) -> list[list[str]]:
+    """A list with an entry on each line and perhaps more columns, as typed or as exported."""
+    lines = []
+    for number, line in enumerate(file.lines(), 1):
+        if len(line) > MAX_ENTRY_CHARACTERS:
+            raise InputError(
+                f"{file.name}:{number}: over the limit of {MAX_ENTRY_CHARACTERS:,} characters in a "
+                "line of a list; put each entry on its own line"
+            )
+        if line.strip() and not line.startswith(("#", "```")):
+            lines.append(line.lstrip().rstrip("\r\n"))
+    # An entry may hold a comma, so one counts as the delimiter only if every line has it.
+    telling = [line for line in lines if "\t" in line.strip()]
+    if not telling and (len(lines) > 1 or file.suffix == ".csv"):
+        below_title = list(dropwhile(lambda line: not {";", ","} & set(line), lines))
+        has_title = 0 < len(lines) - len(below_title) < min(len(below_title), TITLE_LINES)
+        telling = below_title if has_title else lines
+    delimiter = delimiter_of(telling, "\t;,") or "\t"
+    rows = (next(cells_of([line], delimiter)) for line in lines)
+    entries = [[cell.strip() for cell in row] for row in rows if row[0].strip()]
+    if not entries:
+        raise InputError(f"{file.name}: is empty")
+    return entries

@@ -1,17 +1,33 @@
 """Terms that segmentation keeps whole."""
 
+import logging
 import re
 import string
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mgt.errors import InputError
+from mgt.io.delimited import TITLE_LINES, entries_of
 from mgt.io.files import File
+
+log = logging.getLogger(__name__)
+
+MAX_TERM_CHARACTERS = 600
 
 # Capitals and full-width forms become plain ones, a character for a character, so offsets hold.
 _PLAIN = {0xFEE0 + code: chr(code).lower() for code in range(0x21, 0x7F)}
 _PLAIN |= {ord(letter): letter.lower() for letter in string.ascii_uppercase} | {0x3000: " "}
-# jieba's own form: the word, then a frequency, then perhaps a part of speech.
-_JIEBA_COLUMNS = re.compile(r" +\d+( +[a-z]+)?$")
+# jieba's own form: the word, then perhaps a frequency, then perhaps a part of speech.
+_TAGS = "n[rstz]|nrt|nrfg|ng|v[dngiq]|a[dng]|eng|[nv]"
+_JIEBA_COLUMNS = re.compile(rf" +\d+( +[a-z]+)?$|(?<=[^\0-\x7f]) +({_TAGS})$")
+# In other lists a last letter belongs to the term, as in 维生素 d.
+_ANY_JIEBA_COLUMNS = re.compile(rf"( +\d+)?( +(?:[a-z]|{_TAGS}))?$")
+_TITLE = re.compile(
+    r".*(词表|词典|词库|术语|词汇|列表|清单|[:：])|(术语|标准|症状)?(词语|词条|单词|词|名称)"
+    r"|(medical )?(term|word|name)s?|lexicon|.*\blist( of .*)?",
+    re.IGNORECASE,
+)
+_SECOND_HEADING = re.compile("词频|频[率次数]|次数|词性|freq(uency)?|count|tag|pos", re.IGNORECASE)
 
 
 def normalise(text: str) -> str:
@@ -20,8 +36,34 @@ def normalise(text: str) -> str:
 
 def read_lexicon(path: str | Path, encoding: str = "utf-8") -> list[str]:
     """A term on each line. Further columns are ignored, as is a frequency after a space."""
-    rows = File.at(Path(path), encoding).rows()
-    return [term if more else _JIEBA_COLUMNS.sub("", term) for term, *more in rows]
+    rows = entries_of(File.at(Path(path), encoding))
+    above = max(
+        (n for n in range(min(TITLE_LINES, len(rows) - 1)) if _is_title(rows, n)), default=-1
+    )
+    for title, *_ in rows[: above + 1]:
+        log.warning("%s: %r is taken as a title and not read", path, title)
+    rows = rows[above + 1 :]
+    tagged = sum(bool(re.search(f" ({_TAGS})$", term)) for term, *_ in rows)
+    columns = _ANY_JIEBA_COLUMNS if 2 * tagged > len(rows) else _JIEBA_COLUMNS
+    return [check_term(t if more else columns.sub("", t), str(path)) for t, *more in rows]
+
+
+def check_term(term: str, place: str) -> str:
+    if len(term) > MAX_TERM_CHARACTERS:
+        raise InputError(
+            f"{place}: the term {term[:20]!r}… is over the limit of {MAX_TERM_CHARACTERS} "
+            "characters; list each term by itself"
+        )
+    return term
+
+
+def _is_title(rows: list[list[str]], number: int) -> bool:
+    """By its wording, or as the one first line that has no frequency beside it."""
+    first, *more = rows[number]
+    if _TITLE.fullmatch(first) or (more and _SECOND_HEADING.fullmatch(more[0])):
+        return True
+    have_numbers = (len(row) > 1 and row[1].isdigit() for row in rows[1:])
+    return number == 0 and not more and len(rows) > 3 and all(have_numbers)
 
 
 class Lexicon:
