@@ -10,14 +10,18 @@ if TYPE_CHECKING:
     from mgt.dialogue.prediction.extractor import Extractor
     from mgt.dialogue.readers.dialogues import as_dialogue, read_dialogues
     from mgt.spans.tagger import SpanTagger
+    from mgt.text.collator import LatticeCollator
     from mgt.text.lattice import build_lattice
     from mgt.text.lexicon import read_lexicon
+    from mgt.text.matching import WordMatcher
     from mgt.text.segmenter import Segmenter
 
 _MODULES = {
     "Extractor": "dialogue.prediction.extractor",
+    "LatticeCollator": "text.collator",
     "Segmenter": "text.segmenter",
     "SpanTagger": "spans.tagger",
+    "WordMatcher": "text.matching",
     "as_dialogue": "dialogue.readers.dialogues",
     "build_lattice": "text.lattice",
     "read_dialogues": "dialogue.readers.dialogues",
@@ -30,11 +34,13 @@ __all__ = [
     "Extractor",
     "Finding",
     "InputError",
+    "LatticeCollator",
     "Mention",
     "Message",
     "MgtError",
     "Segmenter",
     "SpanTagger",
+    "WordMatcher",
     "as_dialogue",
     "build_lattice",
     "read_dialogues",

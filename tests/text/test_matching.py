@@ -9,9 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lattice_attn
-from mgt import InputError
-from mgt.text.collator import LatticeCollator
-from mgt.text.matching import WordMatcher
+from mgt import InputError, LatticeCollator, WordMatcher
 
 WORDS = ["支气管", "气管炎", "支气管炎", "咳", "ct片", "t片"]
 
