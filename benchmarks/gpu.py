@@ -98,7 +98,7 @@ def start_rehearsal():
         shutil.copytree(ROOT / name, scratch / name)
     for page in ROOT.glob("README*.md"):
         shutil.copy(page, scratch)
-    os.environ["MGT_REHEARSAL"] = str(scratch)
+    os.environ |= {"MGT_REHEARSAL": str(scratch), "CUDA_VISIBLE_DEVICES": ""}
 
 
 def main():

@@ -1,8 +1,8 @@
 """Converted encoders beside transformers' own attention. The weights are random."""
 
+import random
 from copy import deepcopy
 from functools import partial
-from itertools import islice
 
 import pytest
 import torch
@@ -79,10 +79,9 @@ def test_speech_attention(name, backward, measure):
 @pytest.mark.parametrize("batch", [1, sized(64, 16, 2)])
 def test_bert(batch, backward, corpus, measure):
     """BERT base with no words, on messages as they come, a token for each character."""
-    messages = (m.text for d in workloads.consultations(batch, corpus) for m in d.messages)
-    rows = [
-        torch.randint(1, 20_000, (min(len(text), 510) + 2,)) for text in islice(messages, batch)
-    ]
+    messages = [m.text for d in workloads.consultations(20, corpus) for m in d.messages]
+    texts = random.Random(0).sample(messages, batch)
+    rows = [torch.randint(1, 20_000, (min(len(text), 510) + 2,)) for text in texts]
     ids = pad_sequence(rows, batch_first=True).to(DEVICE)
     real, models = ids != 0, contenders("bert", num_hidden_layers=sized(12, 12, 1))
     title = f"BERT, {batch} x {ids.shape[1]}, {real.float().mean():.0%} of it text"

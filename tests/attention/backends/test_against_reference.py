@@ -218,6 +218,14 @@ def test_torch_works_out_again_what_a_large_call_cannot_keep(mask, stashed_keys,
     assert_matches(layout, inputs_for(layout), "torch", dropout_p=0.1)
 
 
+@pytest.mark.parametrize("position", POSITIONS)
+@pytest.mark.parametrize("elements", [1, 2500])
+def test_torch_takes_a_large_blocks_heads_a_few_at_a_time(position, elements, monkeypatch):
+    monkeypatch.setattr(steps, "CPU_STEP_ELEMENTS", elements)
+    layout = layout_of([*dialogue([4, 18, 2]), (900, 900, 0, 2, 0)], position=position)
+    assert_matches(layout, inputs_for(layout, heads=3), "torch", dropout_p=0.1)
+
+
 def test_torch_holds_a_small_calls_operands_only_while_autograd_holds_the_call():
     layout = layout_of(dialogue([4, 9]))
     q, k, v, table, *_, d_out = inputs_for(layout)

@@ -1,5 +1,6 @@
 """What the torch backend takes from a layout alone: each block's tokens, mask and distances."""
 
+import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,7 +71,14 @@ class Side:
         self.repeated = lanes >= count  # [blocks, size]
         places = start + torch.minimum(lanes, count - 1).clamp_(min=0)
         self._tokens = plan.members[:, 0].index_select(0, places.flatten()).long()
-        self._indices: dict[tuple[int, int], Tensor] = {}
+        self._indices: dict[tuple[range, int], Tensor] = {}
+        self._heads: range | None = None
+
+    def of_heads(self, heads: range) -> "Side":
+        """The same tokens, with only these heads read and written."""
+        side = copy.copy(self)
+        side._heads = heads
+        return side
 
     def facts(self, by_token: Tensor) -> Tensor:
         """`[tokens, fields]` to `[fields, blocks, size]`."""
@@ -97,9 +105,10 @@ class Side:
         x.rows.index_copy_(0, self._index(x), values.flatten(0, 1))
 
     def _index(self, x: HeadRows) -> Tensor:
-        if (index := self._indices.get(x[1:])) is None:
-            heads = torch.arange(x.heads, device=self._tokens.device)[:, None]
-            index = self._indices[x[1:]] = heads.add(self._tokens, alpha=x.per_token).flatten()
+        own = self._heads or range(x.heads)
+        if (index := self._indices.get(key := (own, x.per_token))) is None:
+            heads = torch.arange(own.start, own.stop, device=self._tokens.device)[:, None]
+            index = self._indices[key] = heads.add(self._tokens, alpha=x.per_token).flatten()
         return index
 
 

@@ -167,10 +167,10 @@ class Backward:
         step.keys.add_to(self._dk, d_scores.mT.bmm(step.content_q))
         d_query = d_scores.bmm(step.k)
         by_head = step.by_head(d_query)
-        d_content_bias += by_head.sum(1)
+        d_content_bias[step.heads].add_(by_head.sum(1))
         if d_table is not None:
             d_position_q = step.position_backward(d_scores, d_table)
-            d_position_bias += d_position_q.sum(1)
+            d_position_bias[step.heads].add_(d_position_q.sum(1))
             by_head += d_position_q
         step.queries.add_to(self._dq, d_query)
 

@@ -77,14 +77,19 @@ class Steps:
             if _is_sparse(bucket, window):
                 window, width = window.contiguous(), bucket.keys * dim
         budget = CPU_STEP_ELEMENTS if call.q.is_cpu else DEVICE_STEP_ELEMENTS
-        most = fit(max(budget // (heads * max(bucket.queries * width, bucket.keys * dim)), 1))
+        # Where even one block is too large, as in a long turn, its heads are taken a few at a time.
+        room = max(budget // max(bucket.queries * width, bucket.keys * dim), 1)
+        most = fit(max(room // heads, 1))
         for start in range(bucket.start, bucket.stop, most):
             stop = min(start + most, bucket.stop)
             geometry = self._geometries.get(call, bucket, start, stop, fit(stop - start))
             reached = window
             if window is not None and geometry.key_widths:  # wide words are rare
                 reached = window[:, : fit(geometry.key_widths * bucket.distances)]
-            yield Step(self, bucket, geometry, reached, dtype)
+            for first in range(0, heads, room):
+                yield Step(
+                    self, bucket, geometry, reached, dtype, range(first, min(first + room, heads))
+                )
 
     def _product_dtype(self, bucket: Bucket) -> torch.dtype:
         q = self.call.q
@@ -103,11 +108,15 @@ class Step:
         geometry: Geometry,
         window: Tensor | None,
         dtype: torch.dtype,
+        heads: range,
     ) -> None:
         self._inputs, self._window, self._geometry = source.inputs, window, geometry
         self.call, self.bucket, self.dtype = source.call, bucket, dtype
         self.queries, self.keys = geometry.queries, geometry.keys
-        self._heads = source.inputs.q.heads
+        self._heads, self.heads = len(heads), slice(heads.start, heads.stop)
+        if len(heads) < source.inputs.q.heads:
+            self.queries, self.keys = self.queries.of_heads(heads), self.keys.of_heads(heads)
+            self._window = None if window is None else window[self.heads]
         self.has_link_lane = source.has_links and not bucket.crossing
         self.shape = (self._heads * geometry.hidden.shape[0], bucket.queries, bucket.keys)
 
@@ -157,7 +166,7 @@ class Step:
             by_row = q.new_zeros(*q.shape[:2], window.shape[1])
             by_row.scatter_add_(2, self._columns(), d_scores)
             d_window, d_query = by_row.mT.bmm(q), by_row.bmm(window)
-        rows = self.bucket.rows_of(d_table)[: self._geometry.key_widths]
+        rows = self.bucket.rows_of(d_table)[: self._geometry.key_widths, ..., self.heads, :]
         rows += d_window[:, : rows.shape[:-2].numel()].transpose(0, 1).view_as(rows)
         return d_query
 
@@ -199,9 +208,9 @@ class Step:
         position_q = by_head = self.by_head(q)
         content, position = self.call.content_bias, self.call.position_bias
         if self._window is not None:  # in its own memory, as the content bias is added in place
-            position_q = by_head + (0 if position is None else position[:, None].to(q))
+            position_q = by_head + (0 if position is None else position[self.heads, None].to(q))
         if content is not None:
-            by_head += content[:, None].to(q)
+            by_head += content[self.heads, None].to(q)
         return q, position_q
 
 
