@@ -9,7 +9,7 @@ from typing import Any
 from mgt.errors import InputError
 from mgt.io.model_folder import DESCRIPTION, stored_description
 from mgt.io.writing import locked, remove_drafts, replacing
-from mgt.training.checkpoint import Checkpoint, change_from
+from mgt.training.checkpoint import FORMAT_VERSION, Checkpoint, change_from
 
 # TensorBoard's own name for a file, and then the suffix that this program asks it to add.
 CURVE_SUFFIX = ".mgt"
@@ -28,6 +28,7 @@ class RunFolder:
         self.checkpoint, self.curves = Checkpoint(out), out / "training" / "curves"
         self._record = out / "training" / ".mgt-run"
         self.is_resuming = False
+        self.began_in = FORMAT_VERSION  # the checkpoint format of the release that began the run
         self._finished: dict[str, Any] | None = None
 
     def locked(self) -> AbstractContextManager[None]:
@@ -42,11 +43,14 @@ class RunFolder:
         if model and not (self._resume or self._overwrite):
             raise InputError(f"{out} holds a model: choose another folder, or add --overwrite")
         self.is_resuming = self._resume and unfinished
+        if self.is_resuming:
+            self.began_in = self.checkpoint.began_in()
         record = self._record.read_bytes() if self._record.exists() else None
         if self._resume and model and not unfinished and record != b"":
             self._finished = model.get("settings", {})
-            with suppress(ValueError):
-                self._finished = json.loads(record) if record else self._finished
+            with suppress(ValueError, KeyError):  # format 1 left no record, only the settings
+                stored = json.loads(record or b"")
+                self._finished, self.began_in = stored["identity"], stored["began_in"]
 
     def is_finished(self, identity: Mapping[str, Any]) -> bool:
         """Whether the model in the folder is the result of this very run."""
@@ -69,5 +73,5 @@ class RunFolder:
 
     def finish(self, identity: Mapping[str, Any]) -> None:
         with replacing(self._record) as draft:
-            draft.write_text(json.dumps(identity), "ascii")
+            draft.write_text(json.dumps({"identity": identity, "began_in": self.began_in}), "ascii")
         self.checkpoint.path.unlink()

@@ -18,7 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 from mgt.errors import InputError, TrainingError
 from mgt.io.progress import progress_bar
 from mgt.nn.devices import choose_device, computing_on
-from mgt.training.checkpoint import FORMAT_VERSION, Position, identity_of
+from mgt.training.checkpoint import Position, identity_of
 from mgt.training.folder import CURVE_SUFFIX, RunFolder
 from mgt.training.optimiser import Optimiser
 from mgt.training.settings import LoopSettings
@@ -48,7 +48,6 @@ class Run:
         device: str | None = None,
     ) -> None:
         self.out, self.settings = out, settings
-        self.began_in = FORMAT_VERSION  # the checkpoint format of the release that began the run
         self._folder = RunFolder(out, resume, overwrite)
         self._checkpoint = self._folder.checkpoint
         self.device = _device_of_this_process(device)
@@ -57,13 +56,15 @@ class Run:
         self.accelerator = Accelerator(cpu=on_cpus, mixed_precision="no")
         torch.manual_seed(settings.seed)
 
+    @property
+    def began_in(self) -> int:
+        return self._folder.began_in
+
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             if self.accelerator.is_main_process:
                 stack.enter_context(self._folder.locked())
             self._folder.look()
-            if self._folder.is_resuming:
-                self.began_in = self._checkpoint.began_in()
             self.accelerator.wait_for_everyone()  # all have looked at `out` before any writes to it
             self._lock = stack.pop_all()
         return self

@@ -86,6 +86,7 @@ def test_a_run_of_the_first_format_resumes_more_than_once(tmp_path):
         attempt(*arguments)
     outcome = attempt(*arguments)
     assert (outcome.code, "resuming after step 5" in outcome.err) == (0, True)
+    assert "nothing to resume" in attempt(*arguments).err
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,14 @@ def test_in_python_two_ids_are_never_one_dialogue():
     assert as_dialogue(frame[:2]).messages == FIRST
 
 
+@pytest.mark.parametrize("between", ["", "role,text"])
+def test_blocks_of_rows_with_no_id_stop_the_reader(read, between):
+    text = f"role,text\nD,发烧吗？\nP,没有\n{between}\nD,发烧吗？\nP,39"
+    with pytest.raises(InputError, match="may be several dialogues"):
+        read("a.csv", text)
+    assert read("a.csv", text, columns={"dialogue_id": "none"})[0].messages == FIRST + SECOND
+
+
 def test_a_null_id_is_no_id(read):
     rows = [{"dialogue_id": None, "role": role, "content": text} for role, text in SAID]
     assert [d.id for d in read("a.jsonl", lines(*rows))] == ["a"]

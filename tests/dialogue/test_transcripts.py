@@ -135,6 +135,15 @@ def test_a_doubtful_end_stops_until_it_is_settled(read, text):
     assert read("a.txt", text, separator="none")[0].messages == EXCHANGE
 
 
+def test_an_empty_line_is_a_pause_unless_a_consultation_seems_to_start(read, caplog):
+    (dialogue,) = read("a.txt", f"{TYPED}\n医生：咳嗽吗？\n患者：有")
+    assert (len(dialogue.messages), "--separator blank" in caplog.text) == (4, True)
+    for second in (TYPED, "患者：医生你好，孩子发烧\n医生：几天了"):
+        with pytest.raises(InputError, match=r"a.txt:4: .*--separator blank"):
+            read("a.txt", f"{TYPED}\n{second}")
+        assert len(as_dialogue(f"{TYPED}\n{second}", separator="none").messages) == 4
+
+
 def test_a_bad_consultation_is_skipped_whole(read):
     bad = []
     text = f"病例1\n{TYPED}病例2\n护士：量一下\n{TYPED}病例3\n{TYPED}"

@@ -88,9 +88,10 @@ def as_dialogue(
     given: DialogueLike,
     speakers: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
+    separator: str | None = None,
 ) -> Dialogue:
     """A transcript or a sentence, messages, an object with `messages`, or a data frame of one."""
-    return one_dialogue(given, Conventions(speakers, columns))
+    return one_dialogue(given, Conventions(speakers, columns, separator))
 
 
 def as_dialogues(given: Any, conventions: Conventions) -> Iterator[Dialogue]:

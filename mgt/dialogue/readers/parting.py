@@ -23,12 +23,14 @@ CASE = re.compile(
     re.IGNORECASE,
 )
 MAY_BE_A_HEADING = re.compile(r"#+ ?\w.{0,30}|【.{1,30}】|[\w ]{0,12}\d[.、]?")
+GREETING = re.compile(r"[你您]好|哪[里儿]不舒服|怎么了|\b(hello|hi)\b", re.IGNORECASE)
 NAME_WITHOUT_COLON = re.compile(r"(患者|医生)[ ；;]")
 NO_SEPARATOR, BLANK = "none", "blank"
 SETTLE = (
     "Give --separator with the start of the lines that part consultations, or --separator none "
     "if the file holds one"
 )
+BY_BLANK = "Give --separator blank if empty lines part consultations, or else --separator none"
 NO_COLON = "a speaker's name has no colon. Add one, or give --speaker '*=text' if it is text"
 
 
@@ -52,6 +54,25 @@ class Doubt(NamedTuple):
     advice: str
 
 
+class _Paragraphs:
+    """An empty line after an exchange may be a pause, or the next patient."""
+
+    def __init__(self, conventions: Conventions) -> None:
+        self._flaws = conventions.flaws
+        self._first: str | None = None
+        self._messages = 0  # in this paragraph
+
+    def add(self, number: int, said: str, opens_paragraph: bool) -> Iterator[Doubt]:
+        if opens_paragraph and self._messages > 1:
+            if (said and said == self._first) or GREETING.search(said, 0, 20):
+                yield Doubt(
+                    number, "a consultation seems to start after the empty line. " + BY_BLANK
+                )
+            self._flaws[f"empty lines between exchanges are taken for pauses. {BY_BLANK}"] += 1
+        self._first = said if self._first is None else self._first
+        self._messages = 1 if opens_paragraph else self._messages + 1
+
+
 def parted(lines: Iterable[Line], conventions: Conventions) -> Iterator[Said | Break | Doubt]:
     """What each line is. A time that stands alone between messages is dropped."""
     speakers, separator = conventions.speakers, conventions.separator
@@ -59,6 +80,7 @@ def parted(lines: Iterable[Line], conventions: Conventions) -> Iterator[Said | B
     title: str | None = None  # the shape of the file's first line, unless that is speech or a time
     held: Line | None = None  # a time or a possible heading, which is text unless a speaker follows
     has_text, after_blank, list_number = False, False, 0
+    paragraphs = _Paragraphs(conventions)
     for line in lines:
         text = line.text
         opening = opening_of(text, style, speakers) if text else None
@@ -77,7 +99,8 @@ def parted(lines: Iterable[Line], conventions: Conventions) -> Iterator[Said | B
             yield from _settled(held, opening is not None and not is_break, conventions)
             held = None
         may_head = after_blank and style == "inline" and separator is None and is_short
-        may_head, after_blank = may_head and bool(MAY_BE_A_HEADING.fullmatch(text)), not text
+        may_head = may_head and bool(MAY_BE_A_HEADING.fullmatch(text))
+        opens_paragraph, after_blank = after_blank, not text
         if title is None and text and not (is_rule or case):
             title = "" if opening or is_time else _shape(text)
         if is_break:
@@ -85,7 +108,7 @@ def parted(lines: Iterable[Line], conventions: Conventions) -> Iterator[Said | B
             is_sure = separator is not None or not (is_rule or (case and case["more"]))
             yield Break(line.number, heading, is_sure)
             style, has_text, list_number = None, False, 0
-            opening = opening if is_spoken else None
+            opening, paragraphs = opening if is_spoken else None, _Paragraphs(conventions)
         if is_rule or (case and not case["more"]):
             continue
         if style == "bare" and is_time and not has_text:
@@ -96,6 +119,8 @@ def parted(lines: Iterable[Line], conventions: Conventions) -> Iterator[Said | B
         if opening:
             if opening.number == 1 < list_number and separator is None:
                 yield Doubt(line.number, f"the numbering starts again. {SETTLE}")
+            if opening.style == "inline" and separator is None:
+                yield from paragraphs.add(line.number, opening.said.strip(), opens_paragraph)
             style, has_text = opening.style, bool(opening.said.strip())
             list_number = opening.number or list_number
         elif style == "inline" and NAME_WITHOUT_COLON.match(text) and speakers.others != TEXT:

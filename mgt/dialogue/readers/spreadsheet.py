@@ -23,6 +23,7 @@ NO_HEADER = (
     "no header row with the columns speaker and text. If they have other names, give "
     "--column speaker=NAME --column text=NAME"
 )
+SEVERAL = f"so they may be several dialogues. Add a column dialogue_id, {ONE_DIALOGUE}"
 
 Numbered = tuple[int, Sequence[str]]  # a row's number, and its cells
 
@@ -109,14 +110,14 @@ def read_table(
     rows: Iterable[Numbered], name: str, identifier: str, conventions: Conventions
 ) -> Iterator[Outcome]:
     """One of `rows` is the header."""
-    filled = ((n, cells) for n, row in rows if any(cells := [cell.strip() for cell in row]))
+    stripped = ((number, [cell.strip() for cell in row]) for number, row in rows)
     has_title = False
-    for number, header in filled:
+    for number, header in stripped:
         if is_header(header, conventions):
             if has_title:
                 log.warning("%s: the text above line %d is taken as a title", name, number)
             break
-        has_title = True
+        has_title |= any(header)
     plain = list(map(plain_key, header))
     for heading in filter(field_of, header):
         if plain.count(plain_key(heading)) > 1:
@@ -126,8 +127,17 @@ def read_table(
     has_ids = conventions.columns.names_ids or any(field_of(key) in ID_FIELDS for key in keys)
 
     def keyed() -> Iterator[Row | InputError]:
-        for number, cells in filled:
+        above = in_block = 0  # rows in the last two runs that empty rows part
+        for number, cells in stripped:
             place = f"{name}:{number}"
+            if not any(cells):
+                above, in_block = in_block or above, 0
+                continue
+            in_block += 1
+            if above > 1 and in_block == 2 and not has_ids:
+                yield InputError(
+                    f"{place}: an empty row parts these rows from those above, {SEVERAL}"
+                )
             if any(cells[len(keys) :]):
                 yield InputError(
                     f"{place}: {len(cells)} cells under {len(keys)} headings; put text that holds "
@@ -136,9 +146,6 @@ def read_table(
             elif plain_key(cells[0]) != plain[0] or list(map(plain_key, cells)) != plain:
                 yield Row(place, dict(zip(keys, chain(cells, repeat("")), strict=False)))
             elif not has_ids:
-                yield InputError(
-                    f"{place}: the header comes again, so the rows may be several dialogues. Add a "
-                    f"column dialogue_id, {ONE_DIALOGUE}"
-                )
+                yield InputError(f"{place}: the header comes again among the rows, {SEVERAL}")
 
     return group_rows(keyed(), identifier, conventions, is_table=True)
