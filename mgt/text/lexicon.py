@@ -27,6 +27,7 @@ _TITLE = re.compile(
     r"|(medical )?(term|word|name)s?|lexicon|.*\blist( of .*)?",
     re.IGNORECASE,
 )
+_TOTALS = ("total", "合计", "总计")
 _SECOND_HEADING = re.compile("词频|频[率次数]|次数|词性|freq(uency)?|count|tag|pos", re.IGNORECASE)
 
 
@@ -43,6 +44,8 @@ def read_lexicon(path: str | Path, encoding: str = "utf-8") -> list[str]:
     for title, *_ in rows[: above + 1]:
         log.warning("%s: %r is taken as a title and not read", path, title)
     rows = rows[above + 1 :]
+    if len(rows) > 1 and rows[-1][0].casefold() in _TOTALS:
+        log.warning("%s: %r is taken as a total and not read", path, rows.pop()[0])
     tagged = sum(bool(re.search(f" ({_TAGS})$", term)) for term, *_ in rows)
     columns = _ANY_JIEBA_COLUMNS if 2 * tagged > len(rows) else _JIEBA_COLUMNS
     return [check_term(t if more else columns.sub("", t), str(path)) for t, *more in rows]
@@ -63,7 +66,7 @@ def _is_title(rows: list[list[str]], number: int) -> bool:
     if _TITLE.fullmatch(first) or (more and _SECOND_HEADING.fullmatch(more[0])):
         return True
     have_numbers = (len(row) > 1 and row[1].isdigit() for row in rows[1:])
-    return number == 0 and not more and len(rows) > 3 and all(have_numbers)
+    return number == 0 and not any(more) and len(rows) > 3 and all(have_numbers)
 
 
 class Lexicon:

@@ -112,6 +112,14 @@ def test_a_lexicon_loads_as_people_save_it(tmp_path, text):
     assert read_lexicon(path) == ["发热", "维生素 D", "1,25-二羟"]
 
 
+def test_a_spreadsheets_title_and_total_are_no_terms(tmp_path, caplog):
+    (path := tmp_path / "terms.tsv").write_text(
+        "儿科\t\n\t\n发热\t1\n咳\t2\n吐\t3\n合计\t6", "utf-8"
+    )
+    assert read_lexicon(path) == ["发热", "咳", "吐"]
+    assert "'儿科' is taken as a title" in caplog.text
+
+
 def test_a_last_letter_is_a_tag_only_in_a_tagged_list(tmp_path):
     (path := tmp_path / "terms.txt").write_text("维生素 d\n乙肝", "utf-8")
     assert read_lexicon(path) == ["维生素 d", "乙肝"]
