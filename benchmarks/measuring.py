@@ -54,10 +54,10 @@ def device_seconds(work):
     with profile(activities=[getattr(ProfilerActivity, kind)]) as profiler:
         for _ in range(PROFILED_CALLS):
             _seconds(work)
-    events = [
-        e for e in profiler.events() if e.device_type.name == kind and not e.is_user_annotation
-    ]
-    return sum(event.time_range.elapsed_us() for event in events) / PROFILED_CALLS / 1e6
+    events = (e for e in profiler.profiler.kineto_results.events() if not e.is_user_annotation())
+    return (
+        sum(e.duration_ns() for e in events if e.device_type().name == kind) / PROFILED_CALLS / 1e9
+    )
 
 
 def _seconds(work):

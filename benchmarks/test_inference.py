@@ -8,7 +8,7 @@ import pytest
 
 import mgt
 from benchmarks import workloads
-from benchmarks.measuring import ON_GPU
+from benchmarks.measuring import ON_GPU, REHEARSAL
 from benchmarks.plain_reading import PlainReader
 from lattice_attn import LatticeAttention
 from mgt.spans import brat
@@ -19,7 +19,7 @@ class SmallBatches(PlainReader):
     batch_tokens = 8192 if ON_GPU else 256  # R then stays small
 
 
-@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize("count", [1, *[8] * (not REHEARSAL)])
 def test_extract(count, corpus, measure):
     """The plain way is the reference attention, with nothing shared or cached."""
     dialogues = workloads.consultations(count, corpus)

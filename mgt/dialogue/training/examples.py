@@ -17,8 +17,8 @@ from mgt.dialogue.windows import (
     LabelledTurns,
     labelled_by_spans,
     labelled_windows,
-    sliding,
     window_of,
+    windows_in,
 )
 from mgt.nn.span_heads import SpanTargets
 from mgt.records import Dialogue, Span
@@ -165,7 +165,7 @@ class DialogueExamples:
             if self._settings.context == "dialogue":
                 windows = [*(window for window in windows if window.turns != whole.turns), whole]
             elif not dialogue.labels:  # no finding in the whole means none in any window
-                windows = labelled_by_spans(dialogue, lattice, sliding(lattice.turns))
+                windows = labelled_by_spans(dialogue, lattice, windows_in(lattice))
         return windows
 
     def _short_windows(
