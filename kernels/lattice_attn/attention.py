@@ -10,6 +10,7 @@ from lattice_attn.backends.choice import BACKENDS, choose
 from lattice_attn.backends.contract import Call
 from lattice_attn.checks import check_choice, check_rate
 from lattice_attn.layout import Layout, check_layout
+from lattice_attn.torch_private import is_exporting
 
 
 def lattice_attention(
@@ -92,7 +93,7 @@ def _checked_call(
 ) -> Call:
     check_layout(layout)
     check_rate("dropout_p", dropout_p)
-    if torch.jit.is_tracing() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()):
+    if torch.jit.is_tracing() or (is_exporting() and torch.onnx.is_in_onnx_export()):
         raise RuntimeError(
             "ONNX and torch.jit.trace cannot hold lattice attention; use torch.export"
         )

@@ -40,3 +40,8 @@ def move_hooks(old: torch.nn.Module, new: torch.nn.Module) -> None:
     vars(new).update(
         {name: x for name, x in vars(old).items() if "hook" in name and name[0] == "_"}
     )
+
+
+def is_exporting() -> bool:
+    """In torch 2.11 the public function of this name is also true under torch.compile."""
+    return bool(torch.compiler._is_exporting_flag)

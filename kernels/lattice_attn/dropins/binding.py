@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lattice_attn.checks import require
 from lattice_attn.layout import Layout, check_layout
-from lattice_attn.torch_private import next_node_number, running_node_number
+from lattice_attn.torch_private import is_exporting, next_node_number, running_node_number
 
 NO_LAYOUT = (
     "no layout: call the model inside `with lattice_attn.use_layout(model, layout):`, in the same "
@@ -30,7 +30,7 @@ class Binding:
 
     def __init__(self, layout: Layout) -> None:
         check_layout(layout)
-        self.layout, self.is_exported = layout, torch.compiler.is_exporting()
+        self.layout, self.is_exported = layout, is_exporting()
         self._replanned: tuple[Tensor, Layout, set[object]] | None = None
 
     def under(self, mask: Tensor | None, layer: object) -> Layout:
@@ -134,7 +134,7 @@ class Stays:
             return found[0]
         if stay is None:
             raise RuntimeError(NO_LAYOUT)
-        if torch.compiler.is_exporting() and not stay.binding.is_exported:
+        if is_exporting() and not stay.binding.is_exported:
             raise RuntimeError(
                 "torch.export would freeze this batch's spans. Export a module whose forward takes "
                 "the layout, and opens use_layout with it"
@@ -143,11 +143,13 @@ class Stays:
 
 
 class _OfThread(threading.local):
-    stay: Stay | None = None
+    def __init__(self) -> None:  # torch 2.11 would compile a default on the class into the graph
+        self.stay: Stay | None = None
 
 
 class _OpenBlocks(threading.local):
-    bindings: tuple[Binding, ...] = ()
+    def __init__(self) -> None:
+        self.bindings: tuple[Binding, ...] = ()
 
 
 _open = _OpenBlocks()

@@ -11,7 +11,6 @@ from lattice_attn.backends.fused.far import (
     end_backward,
     end_scores,
     far_scores,
-    has_far_pairs,
     held_by_rows,
     is_behind,
     is_far,
@@ -108,7 +107,7 @@ def query_kernel(
     sums = copy_for(G, index, copies, copy_rows, S)
     d_content = tl.zeros([TILE, S.width], tl.float32)  # the gradients of q + u and of q + v
     d_position = tl.zeros([TILE, S.width], tl.float32)
-    if has_far_pairs(X, S):
+    if S.far_pairs:
         ahead, behind = end_scores(X, Z, queries, h, S)
         tl.store(G.far + 2 * head_index(queries.tokens, h, S), ahead, live & (chunk == 0))
         tl.store(G.far + 2 * head_index(queries.tokens, h, S) + 1, behind, live & (chunk == 0))
@@ -120,7 +119,7 @@ def query_kernel(
         keys = load_tile(X, other + (other >= index))
         k = load_rows(X.k, X.k_stride, keys.tokens, h, columns, S)  # [keys, width]
         v = load_rows(X.v, X.v_stride, keys.tokens, h, columns, S)
-        if has_far_pairs(X, S) and is_far(Z, queries, keys):
+        if S.far_pairs and is_far(Z, queries, keys):
             less = lse - tl.where(is_behind(queries, keys), behind, ahead)
             p = tl.exp2(far_scores(X, Z, queries, keys, q.content, k, less, h, chunk, S))
             dp = _through_values(X, G, queries, keys, p, d_out, v, h, chunk, S)[1]
@@ -139,7 +138,7 @@ def query_kernel(
                 d_position = position_backward(
                     X, Z, G, sums, pair, None, ds, q.position, d_position, h, chunk, False, S
                 )
-    if has_far_pairs(X, S):
+    if S.far_pairs:
         d_position += end_backward(X, G, sums, 0, d_ahead, q.position, h, chunk, S)
         d_position += end_backward(X, G, sums, 2 * radius, d_behind, q.position, h, chunk, S)
     _with_itself(X, Z, G, sums, queries, q, d_out, delta, d_content, d_position, h, chunk, S)
@@ -175,7 +174,7 @@ def key_kernel(
         at, live = 2 * head_index(queries.tokens, h, S), queries.tokens >= 0
         lse = _load_lse(X, queries, h, S)
         delta = tl.load(G.delta + at, live, 0.0)
-        if has_far_pairs(X, S) and is_far(Z, queries, keys):
+        if S.far_pairs and is_far(Z, queries, keys):
             less = lse - tl.load(G.far + at + is_behind(queries, keys), live, 0.0)
             s = far_scores(X, Z, queries, keys, q.content, k, less, h, chunk, S)
         else:

@@ -10,7 +10,6 @@ from lattice_attn.backends.fused.operands import (
     LOG2E,
     Buffers,
     Operands,
-    Shape,
     Sizes,
     accumulate,
     columns_of,
@@ -18,11 +17,6 @@ from lattice_attn.backends.fused.operands import (
 )
 from lattice_attn.backends.fused.scores import content_scores, masked_on_edge
 from lattice_attn.backends.fused.tiles import TILE, Tile
-
-
-@triton.constexpr_function
-def has_far_pairs(X: Operands, S: Shape) -> bool:
-    return bool(S.clipped and not S.fourpos and X.table is not None)
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from lattice_attn.backends.fused.far import end_scores, far_scores, has_far_pairs, is_behind, is_far
+from lattice_attn.backends.fused.far import end_scores, far_scores, is_behind, is_far
 from lattice_attn.backends.fused.operands import (
     LOG2E,
     UNSPECIALISED,
@@ -57,7 +57,7 @@ def forward_kernel(
             # Under FourPos, split tiles hold several segments too.
             out = _weigh(X, queries, queries, p, v, None, h, S.fourpos, S)
             total = _sum_as_rounded(p, v.dtype, S)
-            if has_far_pairs(X, S):
+            if S.far_pairs:
                 ahead, behind = end_scores(X, Z, queries, h, S)
             # Hoisting out of a loop over partners would spill registers.
             for other in tl.range(
@@ -67,7 +67,7 @@ def forward_kernel(
                 k = load_rows(X.k, X.k_stride, keys.tokens, h, columns, S)
                 v = load_rows(X.v, X.v_stride, keys.tokens, h, columns, S)
                 end = tl.zeros([TILE], tl.float32)  # a far pair's position scores
-                if has_far_pairs(X, S) and is_far(Z, queries, keys):
+                if S.far_pairs and is_far(Z, queries, keys):
                     end = tl.where(is_behind(queries, keys), behind, ahead)
                     s = far_scores(X, Z, queries, keys, q.content, k, None, h, chunk, S)
                 else:

@@ -23,6 +23,7 @@ class Shape(NamedTuple):
     causal: tl.constexpr
     windowed: tl.constexpr
     clipped: tl.constexpr  # whether distances past the ends of the table count as those ends
+    far_pairs: tl.constexpr  # whether far.py takes the pairs of tiles that lie past those ends
     paired: tl.constexpr  # whether the instructions of paired.py can be used
     precision: tl.constexpr  # of float32 products
 
@@ -71,7 +72,7 @@ class Buffers(NamedTuple):
     k: Any
     v: Any
     delta: Any  # [tokens, heads, 2]: a row's sum of p * dp, and its links' share of that
-    far: Any  # [tokens, heads, 2] under `clipped`: a row's scores against the ends of the table
+    far: Any  # [tokens, heads, 2] under `far_pairs`: a row's scores against the ends of the table
     # [copies, 2 + table rows, heads, dim]: the two biases, then the table. Programs spread their
     # atomics over the copies.
     parameters: Any

@@ -23,13 +23,13 @@ def add(x: tl.tensor, y: tl.tensor, S: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def equal(x: tl.tensor, y: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    """1 where they are equal and 0 elsewhere, in their own type."""
+def equal(x: tl.tensor, y: tl.tensor, dtype: tl.constexpr, S: tl.constexpr) -> tl.tensor:
+    """1 where they are equal and 0 elsewhere. The instruction needs them in `dtype` already."""
     if S.paired:
         code: tl.constexpr = _instruction("set.eq.{0}.{0}", x.dtype)
         return tl.inline_asm_elementwise(code, "=r,r,r", [x, y], x.dtype, is_pure=True, pack=2)
     else:
-        return tl.where(x == y, 1.0, 0.0).to(x.dtype)
+        return tl.where(x == y, 1.0, 0.0).to(dtype)
 
 
 @triton.jit

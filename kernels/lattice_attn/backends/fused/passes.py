@@ -29,11 +29,12 @@ def _extra_bytes(call: Call) -> tuple[int, int]:
 
     Without the latter, an offset that the values share would bias a row's score gradients.
     """
-    q, tiles = call.q, _plan(call).tiles.shape[0]
+    q, plan = call.q, _plan(call)
     row = q.shape[1] * q.shape[2] * q.element_size()
-    return tiles * TILE * TILE * _keeps_pairs(call), _plan(
-        call
-    ).split * TILE * row * _keeps_residual(call)
+    return (
+        plan.tiles.shape[0] * TILE * TILE if _keeps_pairs(call) else 0,
+        plan.split * TILE * row if _keeps_residual(call) else 0,
+    )
 
 
 def forward(call: Call) -> Saved:
@@ -126,7 +127,8 @@ def _sizes(call: Call) -> tuple[int, ...]:
 def _settings(call: Call) -> tuning.Settings:
     q = call.q
     exact = q.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
-    variant = call.fourpos, bool(call.mask.causal), call.mask.has_window, call.mask.clips
+    mask, is_absmin = call.mask, call.table is not None and not call.fourpos
+    variant = call.fourpos, bool(mask.causal), mask.has_window, mask.clips, mask.clips and is_absmin
     facts = q.element_size(), variant, exact, capability_of(q.device)
     return tuning.settings_for(q.shape[1], q.shape[2], *facts, tuning.CHOICES)
 

@@ -112,8 +112,9 @@ def _sum_by(
     ds: tl.tensor, place: tl.tensor, total: tl.tensor, dtype: tl.constexpr, S: tl.constexpr
 ) -> tl.tensor:
     """`[places, queries]`: the sums over the keys at each place."""
-    places = tl.arange(0, TILE).to(dtype)[:, None]
-    one_hot = paired.equal(places, _held_like(place.to(dtype)[None, :], ds), S)
+    compared: tl.constexpr = dtype if S.paired else tl.int32
+    places = tl.arange(0, TILE).to(compared)[:, None]
+    one_hot = paired.equal(places, _held_like(place.to(compared)[None, :], ds), dtype, S)
     return tl.dot(one_hot, tl.trans(ds.to(dtype)), total, input_precision=S.precision)
 
 

@@ -49,12 +49,12 @@ def settings_for(
     heads: int,
     dim: int,
     element_size: int,
-    variant: tuple[bool, bool, bool, bool],
+    variant: tuple[bool, ...],
     exact: bool,
     capability: int,
     choices: Choices,
 ) -> Settings:
-    """`variant` has the flags from `fourpos` to `clipped` of `Shape`.
+    """`variant` has the flags from `fourpos` to `far_pairs` of `Shape`.
 
     `capability` is the GPU's, such as 90, or 0 in the interpreter.
     """

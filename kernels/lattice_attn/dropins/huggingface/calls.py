@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lattice_attn.attention import lattice_attention, lattice_attention_with_weights
 from lattice_attn.layout import Layout
+from lattice_attn.torch_private import is_exporting
 
 
 class CallHook:
@@ -41,7 +42,7 @@ def padding_of(attention_mask: Tensor | None) -> Tensor | None:
 def plain_layout(
     batch: int, n: int, padding: Tensor | None, device: torch.device, **options: Any
 ) -> Layout:
-    if torch.compiler.is_exporting():
+    if is_exporting():
         raise RuntimeError("a layout cannot be planned while exporting; pass layout= as an input")
     return Layout.sequence(batch, n, padding, **options).to(device)
 
