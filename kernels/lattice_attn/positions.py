@@ -11,6 +11,7 @@ from lattice_attn.initialising import Initialised
 from lattice_attn.layout import POSITIONS, Layout
 
 KEPT_RADIUS = 1024
+MOST_TABLE_ELEMENTS = 1 << 30
 
 
 def sinusoid(positions: Tensor, dim: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -88,11 +89,21 @@ class RelativePositions(Initialised):
                 f"layout was built with position={layout.position!r} but this module has "
                 f"position={self.position!r}"
             )
+        if not torch.compiler.is_compiling():
+            self._check_size(layout.radius)
         if self.position == "absmin":
             table = self.project(self.fuse(self._encoded(layout.radius)).relu())
         else:
             table = self._fourpos(layout.radius, layout.widest, layout.widths)
         return table.unflatten(-1, self.content_bias.shape)
+
+    def _check_size(self, radius: int) -> None:
+        if (2 * radius + 1) * self.content_bias.numel() > MOST_TABLE_ELEMENTS:
+            raise ValueError(
+                f"two tokens that see each other lie {radius:,} positions apart, and a table with "
+                "a row for each distance would not fit in memory. Build the layout with "
+                "max_distance, or close the gap"
+            )
 
     def _encoded(self, radius: int) -> Tensor:
         like = self.content_bias

@@ -149,3 +149,12 @@ def test_bad_arguments_are_refused_by_name():
         LatticeAttention(8, 2)(torch.zeros(3, 2, 8), layout)
     with pytest.raises(ValueError, match="layout was built with position='absmin'"):
         LatticeAttention(8, 2, position="fourpos")(torch.zeros(2, 3, 8), layout)
+
+
+def test_a_huge_gap_needs_clipped_distances():
+    layer, x, places = LatticeAttention(8, 2), torch.randn(2, 8), [0, 2**29 - 1]
+    with pytest.raises(ValueError, match=r"536,870,911 positions apart.*max_distance"):
+        layer(x, Layout.from_spans(places, places))
+    near = Layout.from_spans([0, 4], [0, 4])
+    far = Layout.from_spans(places, places, max_distance=4)
+    torch.testing.assert_close(layer(x, far), layer(x, near))
