@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from lattice_attn import lattice_attention
+from lattice_attn.backends.blocked.cpu import has_bf16
 from lattice_attn.backends.reference import absmin
 
 BUCKET_EDGES = {"cuda": [32, 64, 128, 256, 1024], "cpu": [16, 32, 48, 64, 96, 128, 256, 1024]}
@@ -90,8 +91,9 @@ def bucketed(spans, layout, dropout_p, compiled=False):
         return out.index_copy_(0, linked, merge(*operands, *biases, *own, owner, dropout_p))
 
     def at_best_precision(*inputs):
-        if inputs[0].is_cpu and inputs[0].dtype == torch.float16:  # few CPUs multiply in it
-            return attend(*(x.float() for x in inputs)).half()
+        dtype = inputs[0].dtype
+        if inputs[0].is_cpu and not (dtype == torch.bfloat16 and has_bf16()):
+            return attend(*(x.float() for x in inputs)).to(dtype)  # 16 bits would be emulated
         return attend(*inputs)
 
     return at_best_precision

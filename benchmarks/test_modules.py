@@ -14,11 +14,12 @@ from torch import nn
 
 import lattice_attn
 from benchmarks import lattices, peers
-from benchmarks.measuring import DEVICE, sized
+from benchmarks.measuring import DEVICE, ON_GPU, sized
+from lattice_attn.backends.blocked.cpu import has_bf16
 
 WIDTH, HEADS, LAYERS = 256, 4, 3
 BATCHES = 64
-PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "bf16"])
+PRECISIONS = pytest.mark.parametrize("precision", ["fp32", *["bf16"] * (ON_GPU or has_bf16())])
 
 
 def stepping(forward, modules, precision):
