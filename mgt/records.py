@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 
 Role = Literal["doctor", "patient", "ignored"]  # an ignored message only keeps its number
 
+UNLISTED = "unlisted"  # the category of a finding that matches no term, and is in its own words
+
 
 class Label(NamedTuple):
     """A term and its status."""

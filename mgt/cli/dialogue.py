@@ -37,7 +37,7 @@ from mgt.io.writing import refuse_input
 from mgt.records import Dialogue
 
 if TYPE_CHECKING:
-    from mgt.dialogue.prediction.extractor import Result
+    from mgt.dialogue.prediction.predictors import Result
 
 BINARY_SUFFIXES = (".xlsx", ".xls", ".docx", ".parquet")
 
@@ -45,7 +45,15 @@ Model = Annotated[
     str | None,
     Option(metavar="DIR|NAME", help="A model's folder or Hub name. The shipped one if not given."),
 ]
-Beam = Annotated[int | None, Option(min=1, help="The beam width. The model's own if not given.")]
+Beam = Annotated[int | None, Option(min=1, help="The beam width, for a model with a decoder.")]
+Terms = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Your own terms: on each line a term, then its other names."),
+]
+MinConfidence = Annotated[
+    float | None,
+    Option(min=0, max=1, help="Leave out less sure findings. The model has a default."),
+]
 
 
 class Format(StrEnum):
@@ -69,6 +77,8 @@ def extract(
         ),
     ],
     model: Model = None,
+    terms: Terms = None,
+    min_confidence: MinConfidence = None,
     format: Annotated[
         Format | None, Option(help="If not given, the suffix of -o decides, or else a table.")
     ] = None,
@@ -94,7 +104,9 @@ def extract(
     inputs, skipped = dialogue_files(files, encoding), Skipped()
     at_terminal = output is None and sys.stdout.isatty()
     known = forms(at_terminal)
-    destination = Destination(output, [file.source for file in inputs], overwrite, resume)
+    names = _terms(terms, encoding)
+    sources = [*(file.source for file in inputs), *filter(None, [terms])]
+    destination = Destination(output, sources, overwrite, resume)
     destination.check(known.values())
     conventions = _conventions(speaker, column, separator)
     dialogues = _read(inputs, conventions, skipped if skip_bad else None)
@@ -103,19 +115,21 @@ def extract(
         from mgt.io.model_folder import identity_of
 
     folder = find_model(model)
-    extractor = Extractor.load(folder, device, beam)
+    extractor = Extractor.load(folder, device, beam, terms=names, min_confidence=min_confidence)
 
     def work(remaining: Iterable[Dialogue]) -> Iterator["Result"]:
         results = extractor.results(remaining, with_focus=format == Format.html)
         return counted(results, "dialogues", show=not at_terminal)
 
-    identity = f"{identity_of(folder)} {format} {extractor.reader.beam}"
+    identity = f"{identity_of(folder)} {format} {extractor.predictor.options}"
     destination.write(dialogues, work, known[format], identity, skipped)
 
 
 def evaluate(
     data: Annotated[list[Path], Argument(metavar="DATA...", help="Labelled dialogues.")],
     model: Model = None,
+    terms: Terms = None,
+    min_confidence: MinConfidence = None,
     as_json: AsJson = False,
     by: Annotated[list[Field] | None, Option(help="Break the score down. Repeatable.")] = None,
     skip_bad: SkipBad = False,
@@ -129,12 +143,14 @@ def evaluate(
     """Score a model on labelled dialogues, by window and by dialogue."""
     conventions = _conventions(speaker, column, separator)
     dialogues = _read(dialogue_files(data, encoding), conventions, Skipped() if skip_bad else None)
+    names = _terms(terms, encoding)
     with importing_torch():
         from mgt.dialogue.prediction.extractor import Extractor
         from mgt.io.progress import counted
 
     fields = [field.value for field in by or ()]
-    scores = Extractor.load(model, device, beam).evaluate(counted(dialogues, "dialogues"), fields)
+    extractor = Extractor.load(model, device, beam, terms=names, min_confidence=min_confidence)
+    scores = extractor.evaluate(counted(dialogues, "dialogues"), fields)
     if as_json:
         print_json(scores)
         return
@@ -154,12 +170,25 @@ def train(
     dev: Annotated[list[Path], Option(help="Labelled dialogues that choose the best epoch.")],
     out: Out,
     recipe: Annotated[
-        str | None, Option(metavar="NAME|FILE.toml", help="default, paper, or a file of settings.")
+        str | None,
+        Option(metavar="NAME|FILE.toml", help="default, decoder, paper, or a file of settings."),
     ] = None,
     assignments: Assignments = None,
     init: Annotated[
         str | None,
         Option(metavar="DIR|NAME", help="Fine-tune this model; `default` is the shipped one."),
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        Option(metavar="DIR|NAME", help="Build on this pretrained encoder of the BERT family."),
+    ] = None,
+    terms: Terms = None,
+    names: Annotated[
+        list[Path] | None, Option(help="Names of other symptoms and diseases to practise on.")
+    ] = None,
+    teacher: Annotated[
+        str | None,
+        Option(metavar="DIR|NAME", help="A model that labels the --unlabelled dialogues."),
     ] = None,
     unlabelled: Annotated[list[Path] | None, Option(help="More dialogues to pre-train on.")] = None,
     lexicon: Annotated[list[Path] | None, Option(help="Terms to keep whole, one a line.")] = None,
@@ -177,7 +206,7 @@ def train(
     from mgt.text.lexicon import read_lexicon
     from mgt.training.settings import parse_assignments
 
-    values = parse_assignments(assignments or ())
+    values = parse_assignments(assignments or ()) | ({"encoder": encoder} if encoder else {})
     conventions = _conventions(speaker, column, separator)
     training, held_out, texts = (
         [
@@ -187,22 +216,33 @@ def train(
         ]
         for paths in (data, dev, unlabelled or ())
     )
-    terms = [term for path in lexicon or () for term in read_lexicon(path, encoding)]
-    names = read_aliases(aliases, encoding) if aliases else None
+    words, others = (
+        [term for path in paths or () for term in read_lexicon(path, encoding)]
+        for paths in (lexicon, names)
+    )
+    other_names = read_aliases(aliases, encoding) if aliases else {}
+    listed = _terms(terms, encoding) or {}
 
     with importing_torch():
-        from mgt.dialogue.model.mgt import MGT
-        from mgt.dialogue.prediction.extractor import find_model
+        from mgt.dialogue.prediction.extractor import find_model, load_model
+        from mgt.dialogue.training.corpus import Corpus
+        from mgt.dialogue.training.first_release import is_resuming_from, shipped_then
         from mgt.dialogue.training.train import choose_settings, train_dialogue_model
 
-    start = None
-    if init:
-        refuse_input(out, [folder := find_model(init)])
-        start = MGT.load(folder)
-    settings = choose_settings(training, recipe, values, start)
-    train_dialogue_model(
-        training, held_out, out, settings, start, texts, terms, names, resume, overwrite, device
-    )
+    corpus = Corpus(training, held_out, texts, words, other_names, listed, others)
+    refuse_input(out, [find_model(name) for name in (init, teacher) if name])
+    start, labeller = (load_model(find_model(name)) if name else None for name in (init, teacher))
+    if resume and is_resuming_from(out):
+        values["model"] = "decoder"
+        start = shipped_then() if init == "default" and not Path(init).exists() else start
+    settings = choose_settings(corpus, recipe, values, start)
+    train_dialogue_model(corpus, out, settings, start, labeller, resume, overwrite, device)
+
+
+def _terms(path: Path | None, encoding: str) -> dict[str, list[str]] | None:
+    from mgt.dialogue.term_lists import read_terms
+
+    return read_terms(path, encoding) if path else None
 
 
 def _conventions(

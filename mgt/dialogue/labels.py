@@ -71,6 +71,11 @@ class LabelSet:
         return Lexicon(self._term_by_name)
 
 
+def labels_of(dialogue: Dialogue) -> set[Label]:
+    """All that it has, whether by span, by window or as a whole."""
+    return set().union(*_label_groups(dialogue))
+
+
 def _label_groups(dialogue: Dialogue) -> Iterator[Iterable[Label]]:
     yield from (window.labels for window in dialogue.windows or ())
     yield dialogue.labels or ()

@@ -3,11 +3,30 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from statistics import fmean
+from typing import Any, NamedTuple
 
-from mgt.records import Label, is_doctors
+from mgt.dialogue.statuses import with_standard_statuses
+from mgt.dialogue.windows import LabelledTurns, window_of
+from mgt.errors import InputError
+from mgt.records import Dialogue, Label, is_doctors
 from mgt.scores import Scores, from_counts
 
 Pair = tuple[Collection[Label], Collection[Label]]  # gold, predicted
+
+
+class Comparison(NamedTuple):
+    windows: list[Pair]
+    dialogue: Pair
+
+
+def is_labelled(dialogue: Dialogue) -> bool:
+    return dialogue.has_spans or dialogue.windows is not None or dialogue.labels is not None
+
+
+def scorable(dialogue: Dialogue) -> Dialogue:
+    if not is_labelled(dialogue):
+        raise InputError(f"dialogue {dialogue.id} has no labels to score against")
+    return with_standard_statuses(dialogue)
 
 
 def fold(windows: Iterable[Iterable[Label]]) -> list[Label]:
@@ -56,3 +75,31 @@ def breakdown(pairs: Sequence[Pair], field: str) -> dict[str, dict[str, object]]
         }
         for name, count in sorted(counts.items(), key=lambda item: (-item[1]["gold"], item[0]))
     }
+
+
+def final_labels(dialogue: Dialogue, windows: Sequence[LabelledTurns]) -> list[Label]:
+    """`windows` are the dialogue's labelled ones."""
+    if dialogue.labels is not None:
+        return fold([dialogue.labels])
+    whole = window_of(dialogue.messages, 0, len(dialogue.messages))
+    return fold([window.labels for window in windows] or [whole.labels])
+
+
+def summarise(comparisons: Sequence[Comparison], by: Sequence[str] = ()) -> dict[str, Any]:
+    """Scores by window, or by dialogue if there are no windows; and by dialogue in "dialogue"."""
+    if not comparisons:
+        raise InputError("there is no dialogue to score")
+    windows = [pair for comparison in comparisons for pair in comparison.windows]
+    dialogues = [comparison.dialogue for comparison in comparisons]
+    return {
+        "windows": len(windows),
+        **mean_scores(windows or dialogues),
+        "dialogue": {"dialogues": len(dialogues), **mean_scores(dialogues)},
+        **{f"by_{field}": breakdown(windows or dialogues, field) for field in by},
+    }
+
+
+def dev_scores(comparisons: Sequence[Comparison]) -> dict[str, float]:
+    """The first chooses a run's best epoch."""
+    scores = summarise(comparisons)
+    return {f"{name} F1": scores[name]["f1"] for name in ("full", "term")}

@@ -1,4 +1,4 @@
-"""The dialogue model's settings."""
+"""The decoder model's settings, and those that it shares with the mention model."""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -10,11 +10,28 @@ from mgt.training.settings import Amount, Count, LoopSettings, Rate, Share, Size
 RECIPES = Path(__file__).parent / "recipes"
 
 
-class DialogueSettings(LoopSettings):
-    """The Multi-Granularity Transformer. The defaults are the `default` recipe."""
+class EncoderSettings(LoopSettings):
+    average: Rate = 0.998
+    width: Size = 256
+    heads: Size = 4
+    feed_forward: Size = 507
+    encoder_layers: Size = 3
+    min_dialogues: Size = 5
+    mention_tokens: Size = 16
+    unknown_characters: Rate = 0.05
+    unknown_words: Rate = 0.1
+
+    @model_validator(mode="after")
+    def _whole_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width={self.width} is no multiple of heads={self.heads}")
+        return self
+
+
+class DialogueSettings(EncoderSettings):
+    """The Multi-Granularity Transformer. The defaults are the `decoder` recipe."""
 
     pretrain_epochs: Count = 10
-    average: Rate = 0.998
     tokens: Literal["both", "characters", "words"] = "both"
     position: Literal["absmin", "fourpos", "absolute"] = "absmin"
     mask: Literal["hierarchical", "adjacent", "interlace", "full"] = "hierarchical"
@@ -22,26 +39,16 @@ class DialogueSettings(LoopSettings):
     context: Literal["window", "dialogue"] = "window"
     full_last_layer: bool = True
     turn_encoding: bool = True
-    width: Size = 256
-    heads: Size = 4
-    feed_forward: Size = 507
-    encoder_layers: Size = 3
     decoder_layers: Size = 3
-    min_dialogues: Size = 5
     span_weight: Amount = 0.5
-    mention_tokens: Size = 16
     match_names: bool = True
     short_windows: Amount = 0.15
     answer_swaps: Count = 8
-    unknown_characters: Rate = 0.05
-    unknown_words: Rate = 0.1
     span_vote: Share = 0.8
     beam: Size = 5
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width={self.width} is no multiple of heads={self.heads}")
         if self.context == "dialogue" and self.mask == "full":
             raise ValueError("context=dialogue keeps its cost linear, which mask=full would not")
         return self

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -16,10 +17,10 @@ from rich.text import Text
 from mgt.io.escaping import as_cell, inert, json_line
 from mgt.io.page import Mark, page_form, page_parts, pieces_of
 from mgt.io.results import Form
-from mgt.records import Finding
+from mgt.records import UNLISTED, Finding
 
 if TYPE_CHECKING:
-    from mgt.dialogue.prediction.extractor import Result
+    from mgt.dialogue.prediction.predictors import Result
 
 STYLES = {"present": "red", "absent": "green", "uncertain": "yellow"}
 QUOTES_IN_TABLE = 6
@@ -53,9 +54,8 @@ def _table(console: Console, result: "Result") -> str:
         quotes = _quotes(finding)
         if len(quotes) > QUOTES_IN_TABLE:
             quotes[QUOTES_IN_TABLE:] = [f"{len(quotes) - QUOTES_IN_TABLE} more"]
-        table.add_row(
-            plain(finding.term), status, f"{finding.confidence:.2f}", plain(", ".join(quotes))
-        )
+        term = f"{finding.term} ({UNLISTED})" if finding.category == UNLISTED else finding.term
+        table.add_row(plain(term), status, f"{finding.confidence:.2f}", plain(", ".join(quotes)))
     with console.capture() as captured:
         console.print(plain(result.dialogue.id, "bold"), soft_wrap=True)
         console.print(table if result.findings else " no findings", "")
@@ -100,5 +100,5 @@ def _section(result: "Result") -> str:
     messages = [
         (m.role, pieces_of(m.text, marks[n])) for n, m in enumerate(result.dialogue.messages)
     ]
-    findings = list(zip(result.findings, result.focus, strict=True))
+    findings = list(zip_longest(result.findings, result.focus))
     return str(page_parts().dialogue(result.dialogue.id, messages, findings, _style_of))

@@ -20,9 +20,9 @@ from torch import Tensor
 from mgt.errors import InputError
 from mgt.io.writing import replacing, take_permissions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "model.json"
-COMMANDS = {"dialogue": "mgt extract", "joint": "mgt spans predict"}
+COMMANDS = {"dialogue": "mgt extract", "mentions": "mgt extract", "joint": "mgt spans predict"}
 
 
 def save_tensors(
@@ -71,6 +71,13 @@ def stored_description(folder: Path) -> dict[str, Any] | None:
     raise InputError(
         f"{path} is damaged or was not written by mgt; move it, or choose another folder"
     )
+
+
+def kind_of(folder: Path) -> str | None:
+    """None where `opened` will say what is wrong."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads((folder / DESCRIPTION).read_bytes())["kind"])
+    return None
 
 
 def stored_checksum(folder: Path) -> str | None:

@@ -48,6 +48,19 @@ def computing_on(device: torch.device, precision: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def predicting_on(device: torch.device, precision: str) -> Iterator[None]:
+    """In 16 bits on a GPU, where the attention uses the tensor cores only so."""
+    on_gpu = device.type == "cuda"
+    with torch.no_grad(), computing_on(device, precision) if on_gpu else nullcontext():
+        yield
+
+
+def prediction_tokens(device: torch.device) -> int:
+    """The size of a batch: what a CPU's cache holds, or what fills a GPU."""
+    return 8192 if device.type == "cpu" else 131_072
+
+
 def in_compute_dtype(x: Tensor) -> Tensor:
     """`x` as autocast's matrix products take it, which spares a cast at every residual sum."""
     device = x.device.type

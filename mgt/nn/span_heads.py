@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mgt.nn.batching import Movable, Room
@@ -30,11 +31,19 @@ class SpanTargets(Movable):
 
     @classmethod
     def build(
-        cls, lengths: Sequence[int], labelled: Sequence[Sequence[int]], parts: int, longest: int
+        cls,
+        lengths: Sequence[int],
+        labelled: Sequence[Sequence[int]],
+        parts: int,
+        longest: int,
+        to_find: NDArray[np.bool_] | None = None,
     ) -> "SpanTargets":
-        """`labelled` has a row per span: its first token, its last, then a class for each part."""
+        """`labelled` has a row per span: its first token, its last, then a class for each part.
+
+        The heads learn to label them all, and to find those that `to_find` marks, if it is given.
+        """
         table = np.array(labelled, np.int64).reshape(-1, 2 + parts)
-        first, last = table[:, 0], table[:, 1]
+        first, last = (table if to_find is None else table[to_find])[:, :2].T
         sequence = np.repeat(np.arange(len(lengths)), lengths)
         total = len(sequence)
         edges = np.zeros((total, 2), np.float32)
@@ -121,8 +130,11 @@ class SpanHeads(nn.Module):
         probability = paired.sigmoid() * chance[pairs[:, 0], 0].maximum(chance[pairs[:, 1], 1])
         kept = probability >= threshold
         spans = pairs[kept]
-        parts = self._part_scores(states, spans, _tokens_inside(spans))
-        return FoundSpans(spans, probability[kept], parts)
+        return FoundSpans(spans, probability[kept], self.label(states, spans))
+
+    def label(self, states: Tensor, spans: Tensor) -> list[Tensor]:
+        """For each part, the log-probabilities of its classes: `[spans, classes]`."""
+        return self._part_scores(states, spans, _tokens_inside(spans))
 
     def _edge_logits(self, states: Tensor) -> Tensor:
         return self.edge(F.gelu(self.edge_hidden(states))).float()

@@ -1,8 +1,6 @@
 """Joint recognition and normalisation: a Hugging Face encoder under the span heads."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,24 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from mgt.errors import InputError, MgtError
+from mgt.errors import InputError
 from mgt.io import model_folder
 from mgt.nn.batching import Movable
 from mgt.nn.layers import replace_dropout
+from mgt.nn.pretrained import Tokenizer, configuration_of, load_encoder, unfilled_encoder
 from mgt.nn.span_heads import SpanHeads, SpanTargets
 from mgt.spans.codebook import Codebook
 from mgt.spans.passages import Frame
 from mgt.spans.settings import SpanSettings
-
-try:
-    import transformers
-    from tokenizers import Tokenizer
-    from transformers.initialization import no_init_weights
-except ModuleNotFoundError:
-    raise MgtError(
-        "the span model needs transformers. In the clone of mgt-attention, run: "
-        'pip install ".[spans]"'
-    ) from None
 
 KIND = "joint"  # as model folders name it
 
@@ -110,7 +99,7 @@ class SpanModel(nn.Module):
     def save(self, path: Path) -> None:
         description = {
             "settings": self.settings.model_dump(),
-            "encoder": json.loads(self.encoder.config.to_json_string(use_diff=False)),
+            "encoder": configuration_of(self.encoder),
             "tokenizer": self.tokenizer.to_str(),
             "threshold": self.threshold,
             "codes": self.codebook.names,
@@ -121,9 +110,7 @@ class SpanModel(nn.Module):
     def load(cls, path: Path) -> "SpanModel":
         with model_folder.opened(path, KIND) as (description, weights), torch.random.fork_rng([]):
             settings = SpanSettings(**description["settings"])
-            config = transformers.AutoConfig.for_model(**description["encoder"])
-            with no_init_weights():
-                encoder = transformers.AutoModel.from_config(config)
+            encoder = unfilled_encoder(description["encoder"])
             codebook = Codebook(description["codes"], settings.code_pattern)
             model = cls(settings, encoder, Tokenizer.from_str(description["tokenizer"]), codebook)
             model.threshold = description["threshold"]
@@ -131,42 +118,10 @@ class SpanModel(nn.Module):
         return model.eval()
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """transformers would list the heads that are rightly left behind, under a progress bar."""
-    logs = transformers.logging
-    verbosity, had_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logs.set_verbosity(verbosity)
-        if had_bars:
-            logs.enable_progress_bar()
-
-
-@_quietly()
 def load_pretrained(settings: SpanSettings, with_language_head: bool) -> tuple[Any, Any]:
     """The Hugging Face model that `settings.encoder` names, and its tokenizer."""
-    kind = transformers.AutoModelForMaskedLM if with_language_head else transformers.AutoModel
-    try:
-        config = transformers.AutoConfig.from_pretrained(settings.encoder)
-        # Dropout on attention weights would rule out the fused attention kernel on the CPU.
-        rates = dict.fromkeys(["attention_probs_dropout_prob", "attention_dropout"], 0.0)
-        rates |= dict.fromkeys(["hidden_dropout_prob", "dropout"], settings.dropout)
-        config.update({name: rate for name, rate in rates.items() if hasattr(config, name)})
-        # Unless told not to, transformers downloads kernels from the Hub on a GPU, and runs them.
-        options = (
-            {"use_kernels": False} if hasattr(transformers.PreTrainedModel, "use_kernels") else {}
-        )
-        model = kind.from_pretrained(
-            settings.encoder, config=config, dtype=torch.float32, **options
-        )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(settings.encoder)
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"cannot load the encoder {settings.encoder}: {cause}") from None
+    model, tokenizer = load_encoder(settings.encoder, settings.dropout, with_language_head)
+    config = model.config
     longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", np.inf))
     if settings.passage_tokens > longest:
         raise InputError(

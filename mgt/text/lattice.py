@@ -74,7 +74,10 @@ class Lattice:
 
 
 def build_lattice(
-    messages: Sequence[Message], segmenter: Segmenter | None = None, breaks: Collection[int] = ()
+    messages: Sequence[Message],
+    segmenter: Segmenter | None = None,
+    breaks: Collection[int] = (),
+    shortest_word: int = 1,
 ) -> Lattice:
     """A new turn also starts at each message whose number is in `breaks`.
 
@@ -106,9 +109,10 @@ def build_lattice(
                 tokens.append(message.role)
                 rows += ROLE, at, at, turn, number, offset
                 at += 1
-            if word:
-                tokens += word, *word
+            if len(word) >= shortest_word:
+                tokens.append(word)
                 rows += WORD, at, at + len(word) - 1, turn, number, offset
+            tokens += word
             for _ in word:
                 rows += CHARACTER, at, at, turn, number, offset
                 at, offset = at + 1, offset + 1

@@ -60,10 +60,15 @@ def check_term(term: str, place: str) -> str:
     return term
 
 
+def is_heading(text: str) -> bool:
+    """Whether it reads like the title of a list, or of its first column."""
+    return bool(_TITLE.fullmatch(text))
+
+
 def _is_title(rows: list[list[str]], number: int) -> bool:
     """By its wording, or as the one first line that has no frequency beside it."""
     first, *more = rows[number]
-    if _TITLE.fullmatch(first) or (more and _SECOND_HEADING.fullmatch(more[0])):
+    if is_heading(first) or (more and _SECOND_HEADING.fullmatch(more[0])):
         return True
     have_numbers = (len(row) > 1 and row[1].isdigit() for row in rows[1:])
     return number == 0 and not any(more) and len(rows) > 3 and all(have_numbers)

@@ -20,12 +20,22 @@ class Segmenter:
         done = 0
         for start, stop in [*self.lexicon.find(text), (len(text), len(text))]:
             if done < start:
-                # jieba's HMM guesses words that no dictionary has, and so no vocabulary either.
-                words += _jieba().cut(text[done:start], HMM=False)
+                words += self._between_terms(text[done:start])
             if start < stop:
                 words.append(text[start:stop])
             done = stop
         return words
+
+    def _between_terms(self, text: str) -> Iterable[str]:
+        # jieba's HMM guesses words that no dictionary has, and so no vocabulary either.
+        return _jieba().cut(text, HMM=False)
+
+
+class LexiconSegmenter(Segmenter):
+    """Its only words are the lexicon's terms."""
+
+    def _between_terms(self, text: str) -> Iterable[str]:
+        return text
 
 
 @cache

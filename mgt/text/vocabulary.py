@@ -71,6 +71,10 @@ class Vocabulary:
         known = self._ids.get
         return np.array([known(entry) or self._unlisted(*entry) for entry in entries], np.int64)
 
+    def unknown_ids(self) -> list[int]:
+        """For each entry, the id that it had before it was one."""
+        return [UNKNOWN_WORD if kind == WORD else UNKNOWN_CHARACTER for kind, _ in self.entries]
+
     def _unlisted(self, kind: int, text: str) -> int:
         if (found := self._ids.get((kind, normalise(text)))) is not None:
             return found

@@ -13,16 +13,16 @@ from torch.utils.checkpoint import checkpoint
 from lattice_attn import LatticeAttention, Layout
 from lattice_attn.positions import sinusoid
 from mgt.dialogue.model.samples import EncoderInput
-from mgt.dialogue.settings import DialogueSettings
+from mgt.dialogue.settings import DialogueSettings, EncoderSettings
 from mgt.nn.devices import in_compute_dtype
-from mgt.nn.layers import Dropout, Linear
+from mgt.nn.layers import Dropout, Linear, linear
 
 LARGE_BATCH_TOKENS = 100_000  # the activations of so many take about 6 GB
 
 Runner = Callable[..., Any]
 
 
-def layer_runner(settings: DialogueSettings, tokens: int) -> Runner:
+def layer_runner(settings: EncoderSettings, tokens: int) -> Runner:
     """Calls a layer, under activation checkpointing if that is set or the batch is very large."""
     wanted = settings.activation_checkpointing
     if torch.is_grad_enabled() and (tokens > LARGE_BATCH_TOKENS if wanted is None else wanted):
@@ -33,7 +33,7 @@ def layer_runner(settings: DialogueSettings, tokens: int) -> Runner:
 class AddNorm(nn.LayerNorm):
     """The end of a post-norm sublayer."""
 
-    def __init__(self, settings: DialogueSettings) -> None:
+    def __init__(self, settings: EncoderSettings) -> None:
         super().__init__(settings.width)
         self.dropout = Dropout(settings.dropout)
 
@@ -48,7 +48,7 @@ class AddNorm(nn.LayerNorm):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, settings: DialogueSettings) -> None:
+    def __init__(self, settings: EncoderSettings) -> None:
         super().__init__()
         self.up = Linear(settings.width, settings.feed_forward)
         self.down = Linear(settings.feed_forward, settings.width)
@@ -59,17 +59,29 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, settings: DialogueSettings) -> None:
+    def __init__(
+        self, settings: EncoderSettings, attention_dropout: float, position: str | None = "absmin"
+    ) -> None:
         super().__init__()
-        position = None if settings.position == "absolute" else settings.position
         self.attention = LatticeAttention(
-            settings.width, settings.heads, settings.dropout, position
+            settings.width, settings.heads, attention_dropout, position
         )
         self.norm = AddNorm(settings)
         self.feed_forward = FeedForward(settings)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        return self.feed_forward(self.norm(x, self.attention(x, layout)))
+        if torch.is_grad_enabled() or layout.has_padding:
+            return self.feed_forward(self.norm(x, self.attention(x, layout)))
+        return self.finish(x, self.attention.mix(self.project(x), layout)[0])
+
+    def project(self, x: Tensor) -> Tensor:
+        """What comes before the attention, through the linear layer that predicts faster."""
+        return linear(x, self.attention.in_proj_weight, self.attention.in_proj_bias)
+
+    def finish(self, x: Tensor, mixed: Tensor) -> Tensor:
+        """And what comes after it."""
+        update = linear(mixed, self.attention.out_proj.weight, self.attention.out_proj.bias)
+        return self.feed_forward(self.norm(x, update))
 
 
 class Encoder(nn.Module):
@@ -79,7 +91,11 @@ class Encoder(nn.Module):
         self.embedding = nn.Embedding(vocabulary_size, settings.width)
         nn.init.normal_(self.embedding.weight, std=settings.width**-0.5)
         self.dropout = Dropout(settings.dropout)
-        self.layers = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
+        position = None if settings.position == "absolute" else settings.position
+        self.layers = nn.ModuleList(
+            EncoderLayer(settings, settings.dropout, position)
+            for _ in range(settings.encoder_layers)
+        )
 
     def forward(self, batch: EncoderInput) -> Tensor:
         """`[tokens, width]`."""

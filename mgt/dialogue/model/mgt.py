@@ -1,8 +1,9 @@
 """The Multi-Granularity Transformer. Every variant is a value of its settings."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -116,18 +117,22 @@ class MGT(nn.Module):
         model_folder.save(path, "dialogue", description, self.state_dict(), dtype)
 
     @classmethod
+    def described_by(cls, description: Mapping[str, Any]) -> "MGT":
+        return cls(
+            DialogueSettings(**description["settings"]),
+            Segmenter(description["lexicon"]),
+            Vocabulary(description["vocabulary"]),
+            LabelSet(**description["labels"]),
+            description["has_spans"],
+            description["reads_windows"],
+        )
+
+    @classmethod
     def load(cls, path: Path) -> "MGT":
         with (
             model_folder.opened(path, "dialogue") as (description, weights),
             torch.random.fork_rng([]),
         ):
-            model = cls(
-                DialogueSettings(**description["settings"]),
-                Segmenter(description["lexicon"]),
-                Vocabulary(description["vocabulary"]),
-                LabelSet(**description["labels"]),
-                description["has_spans"],
-                description["reads_windows"],
-            )
+            model = cls.described_by(description)
             model.load_state_dict(weights)
         return model.eval()

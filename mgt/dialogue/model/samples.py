@@ -28,17 +28,14 @@ class Encoded:
         return slice(starts[turns[0]], starts[turns[1]])
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Turns that the encoder reads together, and the runs of them that the decoder reads."""
+class Stretch:
+    """Consecutive tokens of a dialogue, which an encoder reads together."""
 
     dialogue: Encoded
-    turns: Turns
-    windows: Sequence[Turns]
 
     @property
     def tokens(self) -> slice:
-        return self.dialogue.tokens_of(self.turns)
+        raise NotImplementedError
 
     @property
     def size(self) -> int:
@@ -47,6 +44,19 @@ class Sample:
 
     def column(self, name: str) -> NDArray[np.int64]:
         return getattr(self.dialogue.lattice, name)[self.tokens]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Stretch):
+    """Whole turns, and the runs of them that the decoder reads."""
+
+    dialogue: Encoded
+    turns: Turns
+    windows: Sequence[Turns]
+
+    @property
+    def tokens(self) -> slice:
+        return self.dialogue.tokens_of(self.turns)
 
 
 @dataclass(frozen=True)
@@ -62,12 +72,10 @@ class EncoderInput(Movable):
         return EncoderInput(ids, places, room.layout("layout", self.layout), last)
 
 
-@dataclass(frozen=True, eq=False)
-class Packed:
-    """Samples end to end."""
+class EndToEnd:
+    """Stretches in one row of tokens."""
 
-    samples: Sequence[Sample]
-    settings: DialogueSettings
+    samples: Sequence[Stretch]
 
     @cached_property
     def offsets(self) -> NDArray[np.int64]:
@@ -81,6 +89,10 @@ class Packed:
     def owner(self) -> NDArray[np.int64]:
         return np.repeat(np.arange(len(self.samples)), np.diff(self.offsets))
 
+    @cached_property
+    def characters(self) -> NDArray[np.int64]:
+        return np.flatnonzero(self.kind == CHARACTER)
+
     def column(self, name: str) -> NDArray[np.int64]:
         return np.concatenate([sample.column(name) for sample in self.samples])
 
@@ -90,6 +102,12 @@ class Packed:
     def messages(self) -> NDArray[np.int64]:
         """A number for each token that rises with every new message or sample."""
         return self.owner.astype(np.int64) << 32 | self.column("message")
+
+
+@dataclass(frozen=True, eq=False)
+class Packed(EndToEnd):
+    samples: Sequence[Sample]
+    settings: DialogueSettings
 
     def encoder_input(self, ids: NDArray[np.int64]) -> EncoderInput:
         spans = self.column("head"), self.column("tail"), self.owner, self.column("turn")

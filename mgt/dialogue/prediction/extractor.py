@@ -1,17 +1,14 @@
 """The findings of whole dialogues."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from mgt.dialogue.mentions.model import KIND, MentionModel
 from mgt.dialogue.model.mgt import MGT
-from mgt.dialogue.prediction.evaluation import Judge, summarise
-from mgt.dialogue.prediction.findings import findings_of
-from mgt.dialogue.prediction.focus import Focus, focus_of
-from mgt.dialogue.prediction.reading import Reader
+from mgt.dialogue.prediction.predictors import DecoderPredictor, MentionPredictor, Result
 from mgt.dialogue.prediction.tables import COLUMN, column_of, of_ids, with_column
 from mgt.dialogue.readers.conventions import Conventions
 from mgt.dialogue.readers.dialogues import (
@@ -24,10 +21,12 @@ from mgt.dialogue.readers.dialogues import (
 from mgt.dialogue.readers.frames import rows_of
 from mgt.dialogue.readers.ids import with_unique_ids
 from mgt.dialogue.readers.values import is_message
+from mgt.dialogue.scoring import summarise
+from mgt.dialogue.term_lists import TermsLike, read_terms
 from mgt.errors import InputError
 from mgt.io.hub import folder_of
+from mgt.io.model_folder import kind_of
 from mgt.io.results import finished
-from mgt.nn.batching import under_budget
 from mgt.nn.devices import choose_device
 from mgt.records import Dialogue, Finding
 
@@ -41,11 +40,8 @@ def find_model(model: str | Path | None) -> Path:
     return folder_of(model)
 
 
-@dataclass(frozen=True)
-class Result:
-    dialogue: Dialogue
-    findings: list[Finding]
-    focus: Sequence[Sequence[Focus]] = ()  # for each finding, if asked for
+def load_model(folder: Path) -> MentionModel | MGT:
+    return MentionModel.load(folder) if kind_of(folder) == KIND else MGT.load(folder)
 
 
 class Extractor:
@@ -53,20 +49,34 @@ class Extractor:
 
     def __init__(
         self,
-        model: MGT | str | Path | None = None,
+        model: MentionModel | MGT | str | Path | None = None,
         beam: int | None = None,
         device: str | None = None,
         speakers: Mapping[str, str] | None = None,
         columns: Mapping[str, str] | None = None,
+        terms: TermsLike | None = None,
+        min_confidence: float | None = None,
     ) -> None:
         """As `load`, so that a cluster's worker can build one from the class alone."""
         if beam is not None and beam < 1:
             raise InputError(f"beam must be at least 1, got {beam}")
         self._speakers, self._columns = dict(speakers or {}), dict(columns or {})
         self._conventions()  # a bad option fails before the model loads
-        if not isinstance(model, MGT):
-            model = MGT.load(find_model(model)).to(choose_device(device))
-        self.model, self.reader = model, Reader(model, beam)
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
+            raise InputError(f"min_confidence must lie from 0 to 1, got {min_confidence}")
+        names = None if terms is None else read_terms(terms)
+        if not isinstance(model, MentionModel | MGT):
+            model = load_model(find_model(model)).to(choose_device(device))
+        if isinstance(model, MGT) and names:
+            raise InputError(
+                "this model has a decoder, which writes only its own terms; drop --terms"
+            )
+        self.model = model
+        self.predictor = (
+            DecoderPredictor(model, beam, min_confidence)
+            if isinstance(model, MGT)
+            else MentionPredictor(model, names, min_confidence)
+        )
 
     @classmethod
     def load(
@@ -76,9 +86,17 @@ class Extractor:
         beam: int | None = None,
         speakers: Mapping[str, str] | None = None,
         columns: Mapping[str, str] | None = None,
+        terms: TermsLike | None = None,
+        min_confidence: float | None = None,
     ) -> "Extractor":
-        """Open a model folder, a Hub name or the shipped model, on a GPU if there is one."""
-        return cls(folder, beam, device, speakers, columns)
+        """Open a model folder, a Hub name or the shipped model, on a GPU if there is one.
+
+        Args:
+            terms: report these in place of the model's own. A file with a term and its other names
+                on each line, or a dict of the same, or a list.
+            min_confidence: less sure findings are left out. The model has a default.
+        """
+        return cls(folder, beam, device, speakers, columns, terms, min_confidence)
 
     def save(self, folder: str | Path, half: bool = False) -> None:
         """Write the model folder, at half the size if `half` rounds the weights to float16."""
@@ -127,22 +145,11 @@ class Extractor:
         return Conventions(self._speakers | dict(speakers or {}), self._columns)
 
     def results(self, dialogues: Iterable[Dialogue], with_focus: bool = False) -> Iterator[Result]:
-        reader = self.reader
-        prepared = ((dialogue, self.model.prepare(dialogue.messages)) for dialogue in dialogues)
-        for group in under_budget(
-            prepared, lambda pair: len(pair[1].ids) + 1, 4 * reader.batch_tokens
-        ):
-            read = reader.read([(encoded, reader.windows_of(encoded)) for _, encoded in group])
-            for (dialogue, encoded), readings in zip(group, read, strict=True):
-                findings = findings_of(dialogue, readings, self.model.labels)
-                focus = focus_of(reader, encoded, readings, findings) if with_focus else ()
-                yield Result(dialogue, findings, focus)
+        return self.predictor.results(dialogues, with_focus)
 
     def evaluate(self, dialogues: Iterable[DialogueLike], by: Sequence[str] = ()) -> dict[str, Any]:
         """Scores on labelled dialogues, as `mgt evaluate --json` prints them."""
         if unknown := set(by) - {"term", "status"}:
             raise InputError(f'by takes a list of "term" and "status", got {sorted(unknown)}')
-        judge = Judge(self.model, self.reader.beam)
-        read = as_dialogues(dialogues, self._conventions())
-        comparisons = list(judge.compare(map(judge.prepare, read)))
-        return summarise(comparisons, by) | {"context": self.model.settings.context}
+        comparisons = list(self.predictor.compare(as_dialogues(dialogues, self._conventions())))
+        return summarise(comparisons, by) | {"context": self.predictor.context}

@@ -2,10 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,12 +15,10 @@ from mgt.dialogue.prediction.repeats import encode_without_repeats
 from mgt.dialogue.prediction.vote import Sighting, vote
 from mgt.dialogue.windows import windows_in
 from mgt.nn.batching import under_budget
-from mgt.nn.devices import computing_on
+from mgt.nn.devices import predicting_on, prediction_tokens
 from mgt.records import Label
-from mgt.text.lattice import CHARACTER, Turns
+from mgt.text.lattice import Turns
 
-BATCH_TOKENS = {"cpu": 8192}
-ACCELERATOR_BATCH_TOKENS = 131_072
 SPAN_FLOOR = 0.1
 
 
@@ -44,7 +40,7 @@ class Reader:
 
     @property
     def batch_tokens(self) -> int:
-        return BATCH_TOKENS.get(self.device.type, ACCELERATOR_BATCH_TOKENS)
+        return prediction_tokens(self.device)
 
     @property
     def device(self) -> torch.device:
@@ -61,12 +57,7 @@ class Reader:
         """For each dialogue, a reading of each of its windows."""
         samples = [s for dialogue, windows in requests for s in self.samples(dialogue, windows)]
         batches = under_budget(samples, lambda sample: sample.size, self.batch_tokens)
-        # On a GPU the attention uses the tensor cores only in 16 bits.
-        with (
-            computing_on(self.device, self._precision)
-            if self.device.type == "cuda"
-            else nullcontext()
-        ):
+        with predicting_on(self.device, self._precision):
             readings = iter(
                 [r for b in batches for r in self._read(Packed(b, self.model.settings))]
             )
@@ -87,7 +78,6 @@ class Reader:
     def stepper(self, states: Tensor, pages: MemoryPages) -> Stepper:
         return Cached(self.model.decoder, self.model.decoder.remember(states, pages))
 
-    @torch.no_grad()
     def _read(self, packed: Packed) -> list[Reading]:
         decoder, labels = self.model.decoder, self.model.labels
         states, pages = self.encode(packed), packed.memory().to(self.device)
@@ -110,7 +100,7 @@ class Reader:
         by_sample: list[list[Sighting]] = [[] for _ in packed.samples]
         if self.model.heads is None:
             return by_sample
-        characters = np.flatnonzero(packed.kind == CHARACTER)
+        characters = packed.characters
         rows, messages = (
             torch.from_numpy(x).to(self.device) for x in (characters, packed.messages()[characters])
         )

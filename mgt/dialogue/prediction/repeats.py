@@ -16,7 +16,6 @@ from torch import Tensor
 from mgt.dialogue.model.encoder import Encoder, EncoderLayer
 from mgt.dialogue.model.samples import Packed
 from mgt.nn.batching import Movable
-from mgt.nn.layers import linear
 from mgt.text.lattice import ROLE
 
 
@@ -67,9 +66,7 @@ def encode_without_repeats(encoder: Encoder, packed: Packed, device: torch.devic
         encoder.layers, encoder.layouts(batch), pairwise(levels), strict=True
     ):
         assert isinstance(layer, EncoderLayer)
-        attention, out_proj = layer.attention, layer.attention.out_proj
-        projected = linear(x, attention.in_proj_weight, attention.in_proj_bias)
-        mixed, _ = attention.mix(projected.index_select(0, given.state), layout)
-        update = linear(mixed.index_select(0, wanted.tokens), out_proj.weight, out_proj.bias)
-        x = layer.feed_forward(layer.norm(x.index_select(0, given.state[wanted.tokens]), update))
+        mixed, _ = layer.attention.mix(layer.project(x).index_select(0, given.state), layout)
+        x = x.index_select(0, given.state[wanted.tokens])
+        x = layer.finish(x, mixed.index_select(0, wanted.tokens))
     return x.index_select(0, levels[-1].state)

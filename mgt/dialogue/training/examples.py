@@ -11,7 +11,8 @@ from torch import Tensor
 from mgt.dialogue.labels import LabelSet
 from mgt.dialogue.model.decoder_inputs import Targets
 from mgt.dialogue.model.mgt import MGT, LabelledBatch
-from mgt.dialogue.model.samples import Encoded, Packed, Sample
+from mgt.dialogue.model.samples import Encoded, EndToEnd, Packed, Sample
+from mgt.dialogue.settings import EncoderSettings
 from mgt.dialogue.windows import (
     WINDOW_TURNS,
     LabelledTurns,
@@ -21,7 +22,7 @@ from mgt.dialogue.windows import (
     windows_in,
 )
 from mgt.nn.span_heads import SpanTargets
-from mgt.records import Dialogue, Span
+from mgt.records import Dialogue, Label, Span
 from mgt.text.lattice import CHARACTER, WORD, Lattice
 from mgt.text.vocabulary import UNKNOWN_CHARACTER, UNKNOWN_WORD
 from mgt.training.stage import Seeded, shuffled_steps
@@ -56,6 +57,36 @@ def with_matched_spans(dialogue: Dialogue, labels: LabelSet) -> Dialogue:
         )
         messages.append(replace(message, spans=spans))
     return replace(dialogue, messages=tuple(messages))
+
+
+def marked_spans(
+    dialogue: Dialogue, encoded: Encoded, longest: int
+) -> tuple[NDArray[np.bool_], list[tuple[int, int, Label]]]:
+    """The characters of messages whose spans are all placed, and each span's two edge tokens."""
+    lattice = encoded.lattice
+    usable, rows = np.zeros(len(lattice.kind), bool), []
+    characters = np.flatnonzero(lattice.kind == CHARACTER)
+    bounds = lattice.message[characters].searchsorted(np.arange(len(dialogue.messages) + 1))
+    for message, start, stop in zip(dialogue.messages, bounds, bounds[1:], strict=False):
+        own, spans = characters[start:stop], message.spans
+        if spans is not None and len(own) and all(0 < s.end - s.start <= longest for s in spans):
+            usable[own] = True
+            rows += [(own[span.start], own[span.end - 1], span.label) for span in spans]
+    return usable, rows
+
+
+def hide_tokens(
+    packed: EndToEnd, seeds: Sequence[int], settings: EncoderSettings
+) -> NDArray[np.int64]:
+    """The ids, with some replaced by unknown."""
+    sizes = np.diff(packed.offsets)
+    draw = np.concatenate(
+        [np.random.default_rng(s).random(n) for s, n in zip(seeds, sizes, strict=True)]
+    )
+    ids = packed.ids()
+    ids[(packed.kind == CHARACTER) & (draw < settings.unknown_characters)] = UNKNOWN_CHARACTER
+    ids[(packed.kind == WORD) & (draw < settings.unknown_words)] = UNKNOWN_WORD
+    return ids
 
 
 class DialogueExamples:
@@ -98,12 +129,7 @@ class DialogueExamples:
         settings = self._settings
         examples: list[Example] = [example for example, _ in seeded]
         packed = Packed([example.sample for example in examples], settings)
-        draw = np.concatenate(
-            [np.random.default_rng(seed).random(e.sample.size) for e, seed in seeded]
-        )
-        ids = packed.ids()
-        ids[(packed.kind == CHARACTER) & (draw < settings.unknown_characters)] = UNKNOWN_CHARACTER
-        ids[(packed.kind == WORD) & (draw < settings.unknown_words)] = UNKNOWN_WORD
+        ids = hide_tokens(packed, [seed for _, seed in seeded], settings)
         pages = packed.memory()
         sequences = [sequence for example in examples for sequence in example.sequences]
         targets = Targets.build(sequences, np.arange(len(sequences)), pages)
@@ -181,17 +207,7 @@ class DialogueExamples:
         return labelled_by_spans(dialogue, lattice, runs)
 
     def _marks(self, dialogue: Dialogue, encoded: Encoded) -> Marks:
-        lattice, labels = encoded.lattice, self._labels
-        usable, rows = np.zeros(len(lattice.kind), bool), []
-        characters = np.flatnonzero(lattice.kind == CHARACTER)
-        bounds = lattice.message[characters].searchsorted(np.arange(len(dialogue.messages) + 1))
-        for message, start, stop in zip(dialogue.messages, bounds, bounds[1:], strict=False):
-            own, spans = characters[start:stop], message.spans
-            if spans is None or not len(own):
-                continue
-            if all(0 < span.end - span.start <= self._settings.mention_tokens for span in spans):
-                usable[own] = True
-                for span in spans:
-                    classes = labels.term_ids[span.label.term], labels.status_ids[span.label.status]
-                    rows.append([own[span.start], own[span.end - 1], *classes])
+        usable, marked = marked_spans(dialogue, encoded, self._settings.mention_tokens)
+        terms, statuses = self._labels.term_ids, self._labels.status_ids
+        rows = [(first, last, terms[x.term], statuses[x.status]) for first, last, x in marked]
         return Marks(usable, np.array(rows, np.int64).reshape(-1, 4))

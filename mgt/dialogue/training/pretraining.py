@@ -1,8 +1,8 @@
 """Pre-training the lattice encoder as a masked language model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +12,12 @@ from torch import Tensor, nn
 
 from mgt.dialogue.model.decoder_inputs import IGNORED
 from mgt.dialogue.model.encoder import Encoder
-from mgt.dialogue.model.samples import Encoded, EncoderInput, Packed, Sample
-from mgt.dialogue.settings import DialogueSettings
-from mgt.dialogue.windows import WINDOW_TURNS
+from mgt.dialogue.model.samples import EncoderInput, Stretch
+from mgt.dialogue.settings import EncoderSettings
 from mgt.nn.batching import Movable, Room
 from mgt.text.lattice import CHARACTER, ROLE, WORD
 from mgt.text.vocabulary import MASKED_CHARACTER, MASKED_WORD
-from mgt.training.stage import Seeded, shuffled_steps
+from mgt.training.stage import Seeded, Stage, shuffled_steps
 
 LOSS = "masked tokens"
 
@@ -56,24 +55,33 @@ class MaskedLatticeModel(nn.Module):
         return {LOSS: F.cross_entropy(logits.float(), batch.answers, reduction="sum")}
 
 
+def pretraining(
+    encoder: Any,
+    settings: EncoderSettings,
+    cut: Callable[[np.random.Generator], Sequence[Stretch]],
+    pack: Callable[[Any, Any], Any],
+) -> Stage:
+    """`cut` gives an epoch's samples, and `pack` lays some of them out for the encoder."""
+    examples = MaskedExamples(settings, cut, pack)
+    epochs, rate = settings.pretrain_epochs, settings.pretrain_learning_rate
+    return Stage(
+        "pretrain", MaskedLatticeModel(encoder), epochs, rate, examples.plan, examples.collate
+    )
+
+
+@dataclass(frozen=True)
 class MaskedExamples:
-    """An epoch reads each turn once: in its whole dialogue, or in a run of five turns."""
+    settings: EncoderSettings
+    cut: Callable[[np.random.Generator], Sequence[Stretch]]
+    pack: Callable[[Any, Any], Any]
 
-    def __init__(self, settings: DialogueSettings, dialogues: Sequence[Encoded]) -> None:
-        self._settings, self._dialogues = settings, dialogues
-
-    def plan(self, random: np.random.Generator) -> list[list[Sample]]:
-        samples = []
-        for dialogue in self._dialogues:
-            turns = dialogue.lattice.turns
-            cuts = {0, turns}
-            if self._settings.context == "window":
-                cuts.update(range(random.integers(WINDOW_TURNS), turns, WINDOW_TURNS))
-            samples += [Sample(dialogue, run, []) for run in pairwise(sorted(cuts))]
-        return shuffled_steps(samples, lambda s: s.size, self._settings.batch_tokens, random)
+    def plan(self, random: np.random.Generator) -> list[list[Stretch]]:
+        return shuffled_steps(
+            self.cut(random), lambda s: s.size, self.settings.batch_tokens, random
+        )
 
     def collate(self, seeded: Sequence[Seeded]) -> MaskedBatch:
-        packed = Packed([sample for sample, _ in seeded], self._settings)
+        packed = self.pack([sample for sample, _ in seeded], self.settings)
         hidden = np.concatenate([self._hide(sample, seed) for sample, seed in seeded])
         ids = packed.ids()
         answers = torch.from_numpy(ids[hidden])
@@ -81,12 +89,12 @@ class MaskedExamples:
         masked = torch.from_numpy(np.flatnonzero(hidden))
         return MaskedBatch(packed.encoder_input(ids), masked, answers, {LOSS: len(masked)})
 
-    def _hide(self, sample: Sample, seed: int) -> NDArray[np.bool_]:
+    def _hide(self, sample: Stretch, seed: int) -> NDArray[np.bool_]:
         """Some characters, and every word over one of them, which would give it away."""
         kind, head, tail = map(sample.column, ("kind", "head", "tail"))
-        unit = WORD if self._settings.tokens == "words" else CHARACTER
+        unit = CHARACTER if CHARACTER in kind else WORD
         chosen = (kind == unit) & (
-            np.random.default_rng(seed).random(len(kind)) < self._settings.mask_rate
+            np.random.default_rng(seed).random(len(kind)) < self.settings.mask_rate
         )
         places = head[chosen]
         return (kind != ROLE) & (places.searchsorted(head) < places.searchsorted(tail, "right"))

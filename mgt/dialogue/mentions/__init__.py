@@ -1,0 +1,1 @@
+"""The mention model: it reads a dialogue once, marks each mention and gives it a status."""

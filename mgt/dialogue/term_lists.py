@@ -1,0 +1,83 @@
+"""A user's list of terms: on each line a term, and then its other names."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from mgt.dialogue.readers.chunyu import read_aliases
+from mgt.errors import InputError
+from mgt.io.containers import sheets_of
+from mgt.io.delimited import TITLE_LINES, entries_of
+from mgt.io.files import File
+from mgt.text.lexicon import check_term, is_heading
+from mgt.text.plain import name_key
+
+log = logging.getLogger(__name__)
+
+TermsLike = str | Path | Mapping[str, Sequence[str] | str] | Iterable[str]
+
+# A space parts names only between Chinese characters: `vitamin D` is one name.
+_BETWEEN = re.compile(r"[\t,，、;；|:：=\n]|(?<=[一-鿿])\s+(?=[一-鿿])")
+_ALIAS_HEADING = re.compile(
+    r"(别名|別名|同义词|同義詞|其他名称|俗称|alias(es)?|synonyms?|other names?) ?\d*"
+)
+
+
+def read_terms(terms: TermsLike, encoding: str = "utf-8") -> dict[str, list[str]]:
+    """From a file, or from the terms themselves. A term that stands twice gets both sets of names."""
+    place = str(terms) if isinstance(terms, str | Path) else "terms"
+    if isinstance(terms, str | Path):
+        rows = _rows_of(Path(terms), encoding)
+    elif isinstance(terms, Mapping):
+        rows = [
+            [t, *([more] if isinstance(more, str) else more or ())] for t, more in terms.items()
+        ]
+    else:
+        rows = [[term] for term in terms]
+    if wrong := [name for row in rows for name in row if not isinstance(name, str)]:
+        raise InputError(f"{place}: a name must be text, got {wrong[0]!r:.40}")
+    spelled: dict[str, str] = {}
+    names: dict[str, list[str]] = {}
+    for row in rows:
+        if kept := [check_term(name.strip(), place) for name in row if name_key(name)]:
+            names.setdefault(spelled.setdefault(name_key(kept[0]), kept[0]), []).extend(kept[1:])
+    if not names:
+        raise InputError(f"{place}: lists no term")
+    return _unambiguous(names, place)
+
+
+def _rows_of(path: Path, encoding: str) -> list[list[str]]:
+    file = File.at(path, encoding)
+    if file.suffix == ".json":
+        return [[term, *others] for term, others in read_aliases(path, encoding).items()]
+    if file.suffix in (".xlsx", ".xls", ".ods"):
+        cells = [row for _, sheet in sheets_of(file) for row in sheet if any(row)]
+    else:
+        cells = entries_of(file)
+    rows = [[name.strip() for cell in row for name in _BETWEEN.split(cell)] for row in cells]
+    rows = [names for row in rows if (names := [name for name in row if name])]
+    for number in reversed(range(min(TITLE_LINES, len(rows) - 1))):
+        first, *more = rows[number]
+        if is_heading(first) or (more and _ALIAS_HEADING.fullmatch(more[0].casefold())):
+            log.warning("%s: %r is taken as a heading and not read", path, " ".join(rows[number]))
+            rows = rows[number + 1 :]
+            break
+    if len(rows) > 1 and all(row[0].isdigit() and len(row) > 1 for row in rows):
+        log.warning("%s: the first column is taken as row numbers and not read", path)
+        return [row[1:] for row in rows]
+    return rows
+
+
+def _unambiguous(names: Mapping[str, Sequence[str]], place: str) -> dict[str, list[str]]:
+    owners = {name_key(term): term for term in names}
+    for term, others in names.items():
+        for name in others:
+            if (owner := owners.setdefault(name_key(name), term)) != term:
+                log.warning(
+                    "%s: %s names both %s and %s; it means the first", place, name, owner, term
+                )
+    return {
+        term: [name for name in dict.fromkeys(others) if owners[name_key(name)] == term]
+        for term, others in names.items()
+    }

@@ -1,0 +1,183 @@
+"""A mention model for some data, and the stages that train it."""
+
+import logging
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mgt.dialogue.labels import labels_of
+from mgt.dialogue.mentions.encoders import LatticeEncoder, PretrainedEncoder, character_embeddings
+from mgt.dialogue.mentions.judge import MentionJudge, names_to_score
+from mgt.dialogue.mentions.model import MentionModel, lattice_of, segmenter_for
+from mgt.dialogue.mentions.passages import PackedPassages, in_plain_form
+from mgt.dialogue.mentions.settings import MentionSettings
+from mgt.dialogue.mentions.terms import Terms, term_by_name
+from mgt.dialogue.scoring import dev_scores
+from mgt.dialogue.training.corpus import Corpus, text_of
+from mgt.dialogue.training.grammar import STATUSES
+from mgt.dialogue.training.marked_examples import MarkedExamples
+from mgt.dialogue.training.marking import marked, renamed, share_named
+from mgt.dialogue.training.pretraining import pretraining
+from mgt.dialogue.training.subjects import ANY_TERM, Subjects
+from mgt.dialogue.training.variations import varied
+from mgt.errors import InputError
+from mgt.records import Dialogue
+from mgt.text.lattice import CHARACTER
+from mgt.text.plain import name_key
+from mgt.text.segmenter import Segmenter
+from mgt.text.vocabulary import NUMERIC, Vocabulary
+from mgt.training.loop import Run
+from mgt.training.stage import Stage
+
+log = logging.getLogger(__name__)
+
+
+def build_stages(
+    run: Run, corpus: Corpus, start: MentionModel | None, teacher: MentionModel | None
+) -> tuple[MentionModel, list[Stage]]:
+    settings = run.settings
+    assert isinstance(settings, MentionSettings)
+    listed = term_by_name(corpus.terms)
+    spellings = {label.term for dialogue in corpus.train for label in labels_of(dialogue)}
+    standard = {term: listed.get(name_key(term), ANY_TERM) for term in spellings if listed}
+    if outside := sorted(term for term, name in standard.items() if name == ANY_TERM):
+        log.warning("these labels are not in --terms, and teach only statuses: %s", " ".join(outside))
+    train = [renamed(in_plain_form(dialogue), standard) for dialogue in corpus.train]
+    unlabelled = list(map(in_plain_form, corpus.unlabelled))
+    terms, own = _terms(train, corpus, start.terms if start else Terms(), settings.min_dialogues)
+    if (share := share_named(train, terms.with_names(own))) < 0.8:
+        log.warning(
+            "the text names only %.0f%% of the findings; give more names with --terms", 100 * share
+        )
+    taught = [*marked(train, terms.with_names(own), start)]
+    if teacher:
+        taught += marked(unlabelled, {}, teacher)
+    subjects = Subjects(terms, corpus.names)
+    model = _model(settings, terms, [*train, *unlabelled], corpus.lexicon, subjects, start)
+    if settings.compile and isinstance(model.encoder, LatticeEncoder):
+        for layer in model.encoder.layers:
+            layer.compile(dynamic=True)
+    examples = MarkedExamples(model, taught, subjects)
+    names = names_to_score(terms, corpus.dev, None)
+    judge = MentionJudge(model, names, settings.min_confidence, settings.precision)
+    dev = list(map(judge.prepare, corpus.dev))
+
+    def evaluate() -> dict[str, float]:
+        readings = run.share(judge.read, dev)
+        model.calibration = judge.calibration(readings)
+        return dev_scores(list(map(judge.compare, readings)))
+
+    rates = {"encoder.": settings.encoder_learning_rate} if settings.encoder else {}
+    stages = [
+        Stage(
+            "train",
+            model,
+            settings.epochs,
+            settings.learning_rate,
+            examples.plan,
+            examples.collate,
+            evaluate,
+            rates,
+        )
+    ]
+    if isinstance(model.encoder, LatticeEncoder) and settings.pretrain_epochs:
+        passages = [p for d in (*train, *unlabelled) for p in model.passages(model.prepare(d))]
+        stages.insert(0, pretraining(model.encoder, settings, lambda _: passages, PackedPassages))
+    return model, stages
+
+
+def _terms(
+    train: Sequence[Dialogue], corpus: Corpus, known: Terms, floor: int
+) -> tuple[Terms, list[str]]:
+    """What the model will know, and which of the terms are this corpus's own."""
+    given = {**corpus.aliases, **corpus.terms}
+    own = list(dict.fromkeys([*given, *sorted({x.term for d in train for x in labels_of(d)} - {ANY_TERM})]))
+    if not own:
+        raise InputError("the training dialogues have no finding to learn from")
+    labels = replace(known.labels, terms=list(dict.fromkeys([*known.labels.terms, *own])))
+    labels = labels.extended(
+        train, {t: [*dict.fromkeys([*labels.aliases.get(t, ()), *given[t]])] for t in given}
+    )
+    labels = replace(labels, terms=[term for term in labels.terms if term != ANY_TERM])
+    if "present" in labels.statuses:  # then the invented exchanges fit, and need all three
+        standard = [STATUSES[sign] for sign in "+-?"]
+        labels = replace(labels, statuses=list(dict.fromkeys([*labels.statuses, *standard])))
+    uses: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for dialogue in {text_of(d): d for d in train}.values():
+        spans = ((m.text, s) for m in dialogue.messages for s in m.spans or ())
+        for name, term in {name_key(t[s.start : s.end]): s.label.term for t, s in spans}.items():
+            uses[name].update([term] * (term != ANY_TERM))
+    learned = {
+        name: terms.most_common(1)[0][0]
+        for name, terms in sorted(uses.items())
+        if name and terms.total() >= floor and not NUMERIC.search(name)
+    }
+    ours = term_by_name({term: given.get(term, ()) for term in own})
+    replaced = [
+        term
+        for term, others in known.with_names(known.labels.terms).items()
+        if term not in own
+        and (term in known.replaced or any(name_key(n) in ours for n in (term, *others)))
+    ]
+    return Terms(labels, known.learned | learned, replaced), own
+
+
+def _model(
+    settings: MentionSettings,
+    terms: Terms,
+    texts: Sequence[Dialogue],
+    lexicon: Sequence[str],
+    subjects: Subjects,
+    start: MentionModel | None,
+) -> MentionModel:
+    # Names that no span taught stay out: as new words they would change how known text is cut.
+    words = {
+        *terms.learned,
+        *map(name_key, lexicon),
+        *(start.segmenter.lexicon.terms if start else ()),
+    }
+    segmenter = segmenter_for(settings, [word for word in words if len(word) > 1])
+    if start and isinstance(start.encoder, PretrainedEncoder):
+        encoder = PretrainedEncoder.unfilled(settings, start.encoder.configuration)
+        model = MentionModel(settings, segmenter, start.vocabulary, terms, encoder)
+    elif settings.encoder:
+        encoder, vocabulary = PretrainedEncoder.adapt(settings)
+        model = MentionModel(settings, segmenter, vocabulary, terms, encoder)
+    else:
+        model = _lattice_model(settings, terms, texts, segmenter, subjects, start)
+    if start:
+        model.start_from(start)
+    return model
+
+
+def _lattice_model(
+    settings: MentionSettings,
+    terms: Terms,
+    texts: Sequence[Dialogue],
+    segmenter: Segmenter,
+    subjects: Subjects,
+    start: MentionModel | None,
+) -> MentionModel:
+    characters = settings.exchanges * sum(len(m.text) for d in texts for m in d.messages)
+    invented = varied(
+        (), subjects, terms.status_ids, 0, round(characters), random.Random(settings.seed)
+    )
+    vocabulary, names = (
+        start.vocabulary if start else Vocabulary(),
+        set(map(name_key, terms.labels.terms)),
+    )
+    # Counted apart, or invented text could lift one patient's word over the floor.
+    for dialogues in (texts, invented):
+        lattices = [lattice_of(dialogue, segmenter) for dialogue in dialogues]
+        vocabulary = vocabulary.extended(lattices, settings.min_dialogues, names)
+    if start or not settings.embeddings_from:
+        return MentionModel(settings, segmenter, vocabulary, terms)
+    known = character_embeddings(settings.embeddings_from)
+    vocabulary = Vocabulary(
+        list(dict.fromkeys([*vocabulary.entries, *((CHARACTER, c) for c in known)]))
+    )
+    model = MentionModel(settings, segmenter, vocabulary, terms)
+    assert isinstance(model.encoder, LatticeEncoder)
+    model.encoder.borrow_embeddings(vocabulary, known)
+    return model
