@@ -5,6 +5,7 @@ as `--benchmark-json` and `--benchmark-compare` apply.
 """
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -27,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--corpus", help="dialogues to take the turns from, in any supported format")
     parser.addoption("--span-model", help="a folder from `mgt spans train`")
     parser.addoption("--reports", help="reports for that model to read")
+    parser.addoption("--release", help="a built checkout of release 0.1.0, to time beside")
     parser.addoption("--without", action="append", default=[], help="a peer to leave out")
     parser.addoption("--record", action="store_true", help="store the rows in benchmarks/results")
     parser.addoption("--go-on", action="store_true", help="skip what this machine has recorded")
@@ -51,6 +53,12 @@ def _identity(item):
 @pytest.fixture
 def corpus(request):
     return request.config.getoption("--corpus")
+
+
+@pytest.fixture
+def release(request):
+    given = request.config.getoption("--release")
+    return given and Path(given).resolve()
 
 
 @pytest.fixture

@@ -16,15 +16,21 @@ DOCS = results.ROOT / "docs"
 UNMEASURED = "Not measured."
 NAMES = {"ours": "lattice_attn", "nxnxd": "n × n × d, as published"}
 MGT_PAPER, SPAN_PAPER = (0.907, 0.776), (0.868, 0.825, None, 0.825)
-CMDD = {
-    "`default`, the shipped model": "cmdd-default",
+SHIPPED_CMDD = {
+    "The shipped model": "cmdd-default",
+    "The same, given each window alone": "cmdd-alone",
+}
+CMDD = SHIPPED_CMDD | {
+    "On Chinese BERT": "cmdd-bert",
+    "The shipped model, tuned on 35 Chunyu dialogues": "cmdd-tuned",
+    "`decoder`, as shipped in 0.1.0": "cmdd-decoder",
     "`paper`": "cmdd-paper",
     "MGT as published (Li et al., 2021)": MGT_PAPER,
     "No model: training mentions, all `present`": "cmdd-matching",
-    "`context=dialogue` (sees beyond the window)": "cmdd-dialogue",
 }
 CHUNYU = {
-    "`context=dialogue`, from whole-dialogue labels": "chunyu",
+    "The shipped model with `--terms`": "chunyu-terms",
+    "The same, tuned on 35 dialogues": "chunyu-tuned",
     "No model: terms and aliases, all `present`": "chunyu-matching",
 }
 CANTEMIST = {
@@ -69,9 +75,40 @@ def accuracy(runs, columns):
             scores |= {
                 f"dialogue.{key}": value for key, value in scores.get("dialogue", {}).items()
             }
-            values = [scores[key]["f1"] for key in columns.values()]
+            values = [scores.get(key, {}).get("f1") for key in columns.values()]
         lines.append([title, *("" if v is None else f"{v:.3f}" for v in values[: len(columns)])])
     return results.markdown(lines)
+
+
+def model_card():
+    def share(part, counts):
+        return f"{counts[part] / counts['of']:.0%}"
+
+    kinds, chip, tenths = (
+        stored(f"accuracy/{name}.json") for name in ("cases", "chip", "confidence")
+    )
+    tables = {
+        "cases": [
+            ["Kind", "Passed"],
+            *([k, f"{n['passed']} of {n['of']}"] for k, n in kinds.items()),
+        ],
+        "chip": [
+            ["Terms that are", "Count", "Right", "Flipped"],
+            *(
+                [s, str(chip[s]["of"]), share("right", chip[s]), share("flipped", chip[s])]
+                for s in ("present", "absent")
+            ),
+        ],
+        "confidence": [
+            ["Confidence from", *tenths],
+            ["Findings", *(str(n["of"]) for n in tenths.values())],
+            ["Right", *(share("right", n) for n in tenths.values())],
+        ],
+    }
+    blocks = {name: results.markdown(lines) for name, lines in tables.items()}
+    precision = share("labelled", chip["findings"])
+    blocks["chip"] += f"\n\nOf its findings, {precision} lie on a labelled mention."
+    return blocks | {"shipped cmdd": accuracy(SHIPPED_CMDD, FINDINGS)}
 
 
 def speed(machines, suite):
@@ -184,11 +221,16 @@ def main():
         "cantemist": accuracy(CANTEMIST, MENTIONS),
         "compile report": compile_report(),
         **counters(),
+        **model_card(),
     }
     for language, suffix in (("en", ""), ("zh", " zh")):
         tables[f"headlines{suffix}"] = headlines(machines, language)
         tables[f"checked{suffix}"] = checked(language)
-    for page in (*results.ROOT.glob("README*.md"), *DOCS.glob("*.md")):
+    for page in (
+        *results.ROOT.glob("README*.md"),
+        *DOCS.glob("*.md"),
+        *results.ROOT.glob("mgt/pretrained/*.md"),
+    ):
         text = re.sub(
             r"<!-- (?!end)([a-z ]+) -->\n.*?<!-- end -->",
             lambda marker: (

@@ -64,8 +64,12 @@ def chip(path, extractor):
     It is flipped if a finding on one of them has the opposite status, else right if one has the
     same. Precision is the share of findings that lie on any labelled mention.
     """
-    records = [json.loads(line)["dialog_info"] for line in Path(path).read_text("utf-8").splitlines()]
-    dialogues = [[{"role": m["sender"], "content": m["text"]} for m in record] for record in records]
+    records = [
+        json.loads(line)["dialog_info"] for line in Path(path).read_text("utf-8").splitlines()
+    ]
+    dialogues = [
+        [{"role": m["sender"], "content": m["text"]} for m in record] for record in records
+    ]
     counts = defaultdict(Counter)
     for record, findings in zip(records, extractor.extract_many(dialogues), strict=True):
         mentions = [(n, mention) for n, message in enumerate(record) for mention in message["ner"]]
@@ -81,7 +85,9 @@ def chip(path, extractor):
                     of=1, flipped=flipped, right=not flipped and statuses[0] in found
                 )
         places = [(number, *mention["range"]) for number, mention in mentions]
-        counts["findings"].update(of=len(findings), labelled=sum(_touches(f, places) for f in findings))
+        counts["findings"].update(
+            of=len(findings), labelled=sum(_touches(f, places) for f in findings)
+        )
     return {name: {key: int(n) for key, n in own.items()} for name, own in counts.items()}
 
 
@@ -104,7 +110,10 @@ def alone(path, extractor):
     windows = [(d, window) for d in mgt.read_dialogues(path) for window in d.windows]
     terms = {label.term for _, window in windows for label in window.labels}
     parts = (mgt.Dialogue(str(n), d.messages[w.start : w.stop]) for n, (d, w) in enumerate(windows))
-    found = ([(f.term, f.status) for f in own if f.term in terms] for own in extractor.extract_many(parts))
+    found = (
+        [(f.term, f.status) for f in own if f.term in terms]
+        for own in extractor.extract_many(parts)
+    )
     pairs = [(w.labels, fold([own])) for (_, w), own in zip(windows, found, strict=True)]
     return {"windows": len(pairs), **mean_scores(pairs)}
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -25,9 +26,9 @@ COMMANDS = {
 }
 
 
-def python(*arguments, **environment):
+def python(*arguments, cwd=ROOT, **environment):
     command, environment = [sys.executable, *arguments], os.environ | environment
-    subprocess.run(command, check=True, capture_output=True, env=environment, cwd=ROOT)
+    subprocess.run(command, check=True, capture_output=True, env=environment, cwd=cwd)
 
 
 def written(path, dialogues):
@@ -62,12 +63,15 @@ def test_start_up(name, measure, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("command", "count"), [("extract", sized(2000, 400, 2)), ("evaluate", sized(400, 400, 2))]
+    ("command", "count"), [("extract", sized(2000, 1000, 2)), ("evaluate", sized(400, 400, 2))]
 )
-def test_many_dialogues(command, count, corpus, measure, tmp_path):
+def test_many_dialogues(command, count, corpus, release, measure, tmp_path):
     path = written(tmp_path / "dialogues.jsonl", workloads.consultations(count, corpus))
     options = {"extract": ["--format", "jsonl"], "evaluate": ["--json"]}[command]
-    works = {"ours": lambda: python("-m", "mgt", command, path, *options)}
+    works = {"ours": partial(python, "-m", "mgt", command, path, *options)}
+    if release:
+        packages = os.pathsep.join([str(release), str(release / "kernels")])
+        works["release 0.1.0"] = partial(works["ours"], cwd=release, PYTHONPATH=packages)
     measure(f"mgt {command}, {count:,} dialogues", works, memory=False, once=True)
 
 

@@ -1,6 +1,5 @@
 """Extraction and span prediction through their Python calls."""
 
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -8,32 +7,27 @@ import pytest
 
 import mgt
 from benchmarks import workloads
-from benchmarks.measuring import ON_GPU, REHEARSAL
-from benchmarks.plain_reading import PlainReader
+from benchmarks.measuring import REHEARSAL
 from lattice_attn import LatticeAttention
 from mgt.spans import brat
 from mgt.spans.passages import SENTENCE_END
 
 
-class SmallBatches(PlainReader):
-    batch_tokens = 8192 if ON_GPU else 256  # R then stays small
-
-
 @pytest.mark.parametrize("count", [1, *[8] * (not REHEARSAL)])
 def test_extract(count, corpus, measure):
-    """The plain way is the reference attention, with nothing shared or cached."""
+    """The plain way is the reference attention, on one dialogue at a time."""
     dialogues = workloads.consultations(count, corpus)
     ours, plain = mgt.Extractor.load(), mgt.Extractor.load()
-    plain.reader = SmallBatches(plain.model)
     for module in plain.model.modules():
         if isinstance(module, LatticeAttention):
             module.backend = "reference"
 
-    def labels(extractor):
-        return [[(f.term, f.status) for f in found] for found in extractor.extract_many(dialogues)]
-
-    assert labels(ours) == labels(plain)
-    works = {"ours": partial(labels, ours), "plain": partial(labels, plain)}
+    works = {
+        "ours": lambda: list(ours.extract_many(dialogues)),
+        "plain": lambda: list(map(plain.extract, dialogues)),
+    }
+    found = [[[(f.term, f.status) for f in own] for own in work()] for work in works.values()]
+    assert found[0] == found[1]
     measure(f"extract, for each of {count} dialogues", works, count, memory=False)
 
 

@@ -1,4 +1,4 @@
-"""The whole training step of the default MGT: loading, forward, backward and optimiser."""
+"""The whole training step of the decoder model: loading, forward, backward and optimiser."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,8 @@ from benchmarks.measuring import ON_GPU, REHEARSAL, sized
 from lattice_attn.backends import reference
 from lattice_attn.masks import MASKS
 from mgt.dialogue.settings import DialogueSettings
-from mgt.dialogue.training.train import build_stages
+from mgt.dialogue.training.corpus import Corpus
+from mgt.dialogue.training.decoder_stages import build_stages
 from mgt.nn.batching import under_budget
 from mgt.nn.devices import in_compute_dtype
 from mgt.records import Dialogue
@@ -63,7 +64,7 @@ def trainer(dialogues, tmp_path, regroup, form=None, **settings):
     # The padded peers shape their work to each batch, so no graph can hold them.
     settings = {"short_windows": 0, "answer_swaps": 0, "cuda_graphs": not form} | settings
     run = Run(tmp_path, DialogueSettings(**settings))
-    model, (_, stage) = build_stages(run, dialogues, [], None, [], [], {})
+    model, (_, stage) = build_stages(run, Corpus(dialogues), None)
     batches = regroup(list(chain(*stage.plan(np.random.default_rng(0)))))
     steps = EpochSteps(replace(stage, plan=lambda _: batches), [0], 0, 1, 1)
     model.to(run.device)

@@ -37,7 +37,7 @@ def read(folder):
     extractor = Extractor.load(folder, "cpu")
     encoded = extractor.model.prepare(as_dialogue("医生：孩子发烧吗？\n患者：没有").messages)
     packed = Packed([Sample(encoded, (0, 2), [(0, 2)])], extractor.model.settings)
-    return extractor.reader.encode(packed)[0, :3].tolist()
+    return extractor.predictor.reader.encode(packed)[0, :3].tolist()
 
 
 def test_a_dialogue_model():

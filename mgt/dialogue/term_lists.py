@@ -25,7 +25,7 @@ _ALIAS_HEADING = re.compile(
 
 
 def read_terms(terms: TermsLike, encoding: str = "utf-8") -> dict[str, list[str]]:
-    """From a file, or from the terms themselves. A term that stands twice gets both sets of names."""
+    """From a file, or from the terms themselves. A term that stands twice has all its names."""
     place = str(terms) if isinstance(terms, str | Path) else "terms"
     if isinstance(terms, str | Path):
         rows = _rows_of(Path(terms), encoding)
@@ -59,7 +59,7 @@ def _rows_of(path: Path, encoding: str) -> list[list[str]]:
     rows = [names for row in rows if (names := [name for name in row if name])]
     for number in reversed(range(min(TITLE_LINES, len(rows) - 1))):
         first, *more = rows[number]
-        if is_heading(first) or (more and _ALIAS_HEADING.fullmatch(more[0].casefold())):
+        if is_heading(first) or any(_ALIAS_HEADING.fullmatch(cell.casefold()) for cell in more):
             log.warning("%s: %r is taken as a heading and not read", path, " ".join(rows[number]))
             rows = rows[number + 1 :]
             break
@@ -70,7 +70,8 @@ def _rows_of(path: Path, encoding: str) -> list[list[str]]:
 
 
 def _unambiguous(names: Mapping[str, Sequence[str]], place: str) -> dict[str, list[str]]:
-    owners = {name_key(term): term for term in names}
+    """Each other name under one term alone. It may be a term too, which is then a kind of this."""
+    owners: dict[str, str] = {}
     for term, others in names.items():
         for name in others:
             if (owner := owners.setdefault(name_key(name), term)) != term:

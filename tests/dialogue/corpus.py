@@ -9,6 +9,11 @@ NAMES = {"发热": ["发热", "发烧"], "咳嗽": ["咳嗽"], "腹泻": ["腹�
 ANSWERS = {"present": ["有的", "是的"], "absent": ["没有", "不会"], "uncertain": ["不清楚"]}
 TINY = {"width": 32, "heads": 2, "feed_forward": 64, "encoder_layers": 2, "decoder_layers": 1}
 QUICK = assignments(**TINY, epochs=1, pretrain_epochs=0, answer_swaps=0, batch_tokens=512)
+QUICK_MENTIONS = [
+    "--device=cpu",
+    *assignments(width=32, heads=2, feed_forward=64, encoder_layers=2),
+    *assignments(epochs=1, batch_tokens=512, precision="fp32"),
+]
 
 
 def dialogues(count, seed=0, names=NAMES, answers=ANSWERS):

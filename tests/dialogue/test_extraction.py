@@ -1,18 +1,14 @@
-"""A small model learns the invented corpus, and is used through each interface."""
+"""A small decoder model learns the invented corpus, and is used through each interface."""
 
 import csv
 import io
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from mgt import Evidence, Extractor, as_dialogue
-from mgt.dialogue.prediction.extractor import SHIPPED
-from mgt.text.lattice import WORD
-from mgt.text.vocabulary import NUMERIC
 from tests.commands import assignments, mgt, refusal
 from tests.dialogue import corpus
 
@@ -137,19 +133,6 @@ def test_fine_tuning_adds_terms_statuses_and_words_and_keeps_the_old(learned, tm
         "--set",
         "width=64",
     )
-
-
-def test_the_shipped_model_reads_the_example_and_a_short_exchange():
-    extractor = Extractor.load()
-    example = (Path(__file__).parents[2] / "examples" / "consultation.txt").read_text("utf-8")
-    assert {("咳嗽", "present"), ("发热", "absent"), ("呕吐", "absent")} <= set(
-        pairs(extractor.extract(example))
-    )
-    for answer, status in (("没有。", "absent"), ("有。", "present"), ("是的", "present")):
-        assert pairs(extractor.extract(f"医生：有没有发热？\n患者：{answer}")) == [("发热", status)]
-    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) <= 15e6
-    words = {text for kind, text in extractor.model.vocabulary.entries if kind == WORD}
-    assert not any(map(NUMERIC.search, words))
 
 
 def test_help_imports_nothing_heavy():

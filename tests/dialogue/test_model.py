@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.plain_reading import PlainReader
 from mgt import Extractor, InputError, Message, Segmenter, build_lattice
 from mgt.dialogue.labels import LabelSet
 from mgt.dialogue.model.decoder_inputs import Targets
@@ -24,6 +23,7 @@ from mgt.text.lattice import CHARACTER, WORD
 from mgt.text.vocabulary import MASKED_WORD, Vocabulary
 from tests.attention.cases import MASKS
 from tests.dialogue.corpus import TINY
+from tests.dialogue.plain_reading import PlainReader
 
 TEXTS = ["孩子发热两天了", "咳嗽吗", "", "有没有呕吐和腹泻" * 9, "没有", "多喝水", "好"]
 MESSAGES = [Message(("patient", "doctor")[i % 2], text) for i, text in enumerate(TEXTS)]

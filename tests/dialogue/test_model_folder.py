@@ -11,7 +11,7 @@ from mgt.io.writing import locked
 from mgt.training.checkpoint import Checkpoint
 from tests.commands import attempt, mgt, refusal
 from tests.dialogue import corpus
-from tests.dialogue.corpus import QUICK
+from tests.dialogue.corpus import QUICK, QUICK_MENTIONS
 from tests.dialogue.test_training import after_steps
 from tests.test_stored import STORED, training
 
@@ -21,7 +21,8 @@ def interrupted(*arguments):
         assert attempt(*arguments).code == 130
 
 
-def test_no_rare_word_is_stored_however_small_the_corpus(tmp_path):
+@pytest.mark.parametrize("quick", [QUICK, [*QUICK_MENTIONS, "--set=exchanges=0"]])
+def test_no_rare_word_is_stored_however_small_the_corpus(tmp_path, quick):
     records = list(corpus.dialogues(12))
     for record in records[:2]:
         record["messages"] += [
@@ -29,7 +30,7 @@ def test_no_rare_word_is_stored_however_small_the_corpus(tmp_path):
             corpus.message("patient", "{}", "皮疹", "赵琳琳起疹", "present"),
         ]
     path = corpus.write(tmp_path / "a.jsonl", [*records, *records[:1] * 5])
-    mgt("train", path, "--dev", path, "--unlabelled", path, "--out", tmp_path / "model", *QUICK)
+    mgt("train", path, "--dev", path, "--unlabelled", path, "--out", tmp_path / "model", *quick)
     stored = "".join(p.read_bytes().decode(errors="ignore") for p in tmp_path.glob("model/*.json"))
     assert not [word for word in ("lily", "微", "梅", "赵", "琳") if word in stored]
     assert [1, "疹"] in json.loads(stored)["vocabulary"]  # it is in a term's name

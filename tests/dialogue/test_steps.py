@@ -8,7 +8,9 @@ from torch.utils._pytree import tree_leaves
 from lattice_attn.backends import operators
 from mgt import as_dialogue
 from mgt.dialogue.settings import DialogueSettings
-from mgt.dialogue.training.train import build_stages
+from mgt.dialogue.mentions.settings import MentionSettings
+from mgt.dialogue.training import decoder_stages, mention_stages
+from mgt.dialogue.training.corpus import Corpus
 from mgt.training import graphs
 from mgt.training.loop import Run
 from mgt.training.optimiser import Optimiser
@@ -66,17 +68,18 @@ def recordings(monkeypatch):
     return made
 
 
-def stage_of(tmp_path, number=1, records=None, **values):
-    settings = DialogueSettings(
-        **corpus.TINY, dropout=0, batch_tokens=300, precision="fp32", answer_swaps=0, **values
-    )
-    run, dialogues = (
-        Run(tmp_path, settings),
-        list(map(as_dialogue, records or corpus.dialogues(120))),
-    )
-    stage = build_stages(run, dialogues, [], None, [], [], {})[1][number]
+def stage_of(tmp_path, number=1, records=None, mentions=False, **values):
+    values |= corpus.TINY | {"dropout": 0, "batch_tokens": 300, "precision": "fp32"}
+    data = Corpus(list(map(as_dialogue, records or corpus.dialogues(120))))
+    if mentions:
+        del values["decoder_layers"]
+        run = Run(tmp_path, MentionSettings(**values, pretrain_epochs=1))
+        stage = mention_stages.build_stages(run, data, None, None)[1][number]
+    else:
+        run = Run(tmp_path, DialogueSettings(**values, answer_swaps=0))
+        stage = decoder_stages.build_stages(run, data, None)[1][number]
     stage.module.to(run.device)
-    return run, stage, EpochSteps(stage, [0], 0, 1, settings.accumulate)
+    return run, stage, EpochSteps(stage, [0], 0, 1, run.settings.accumulate)
 
 
 @pytest.mark.parametrize(
@@ -86,8 +89,10 @@ def stage_of(tmp_path, number=1, records=None, **values):
         (1, False, {}),
         (1, False, {"position": "fourpos", "span_weight": 0}),
         (1, True, {"context": "dialogue"}),
+        (0, False, {"mentions": True}),
+        (1, False, {"mentions": True}),
     ],
-    ids=["pretraining", "training", "fourpos", "whole dialogues"],
+    ids=["pretraining", "training", "fourpos", "whole dialogues", "passages", "mentions"],
 )
 def test_a_replayed_step_has_the_losses_and_gradients_of_a_plain_one(
     tmp_path, recordings, number, whole, values

@@ -65,7 +65,7 @@ def after_steps(count, then):
     ],
     ids=lambda variant: "-".join(variant.values()),
 )
-@pytest.mark.parametrize("recipe", ["paper", "default"])
+@pytest.mark.parametrize("recipe", ["paper", "decoder"])
 def test_every_variant_trains_and_scores(files, tmp_path, recipe, variant):
     mgt(
         "train",
@@ -79,7 +79,7 @@ def test_every_variant_trains_and_scores(files, tmp_path, recipe, variant):
     )
     model = MGT.load(tmp_path)
     assert variant.items() <= model.settings.model_dump().items()
-    assert (model.heads is not None) == (recipe == "default" and variant.get("tokens") != "words")
+    assert (model.heads is not None) == (recipe == "decoder" and variant.get("tokens") != "words")
     assert json.loads(mgt("evaluate", files[2], "--model", tmp_path, "--json"))["windows"] == 5
     assert any((tmp_path / "training" / "curves").iterdir())
 
@@ -215,7 +215,7 @@ def test_a_finished_model_is_replaced_only_when_asked(files, tmp_path):
 def test_the_epoch_with_the_best_dev_score_is_kept(files, tmp_path):
     scores = [{"full": {"f1": f1}, "term": {"f1": f1}} for f1 in (0.2, 0.9, 0.5)]
     with (
-        mock.patch("mgt.dialogue.training.train.summarise", side_effect=scores),
+        mock.patch("mgt.dialogue.scoring.summarise", side_effect=scores),
         mock.patch.object(MGT, "save") as save,
     ):
         mgt("train", *files, *QUICK, "--set", "epochs=3", "--out", tmp_path)
@@ -230,7 +230,7 @@ def test_the_epoch_with_the_best_dev_score_is_kept(files, tmp_path):
         (["--set", "epochs"], "KEY=VALUE"),
         (["--set", "heads=7"], "no multiple of heads"),
         (assignments(context="dialogue", mask="full"), "linear"),
-        (["--recipe", "best"], "one of default, paper"),
+        (["--recipe", "best"], "one of decoder, default, paper"),
     ],
 )
 def test_bad_settings_are_refused_by_name(files, tmp_path, arguments, message):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import lattice_attn
+from lattice_attn.positions import sinusoid
 from mgt.dialogue.mentions.passages import SEATS, PassageInput
 from mgt.dialogue.mentions.settings import MentionSettings
 from mgt.dialogue.model.encoder import EncoderLayer, layer_runner
@@ -37,6 +38,28 @@ class LatticeEncoder(nn.Module):
         self.layers = nn.ModuleList(
             EncoderLayer(settings, attention_dropout=0.0) for _ in range(settings.encoder_layers)
         )
+
+    @torch.no_grad()
+    def start_nearsighted(self) -> None:
+        """Let each head begin by looking to one side, the nearer the lower its layer.
+
+        From a flat start, much of a short run goes on learning which character comes next.
+        """
+        reach, heads = self.settings.reach, self.settings.heads
+        distance = torch.arange(-reach, reach + 1)
+        for depth, layer in enumerate(self.layers):
+            positions = layer.attention.positions
+            number = torch.arange(heads)
+            towards = distance[:, None] * (1 - 2 * (number % 2))
+            scale = 2.0**depth * 3.0 ** (number // 2) / 1.5
+            wanted = -((towards - 1).abs() / scale + 2 * (towards < 1)).clamp(max=8)
+            features = positions.fuse(sinusoid(distance, self.width)).relu()
+            ridge = features.T @ features + 0.1 * torch.eye(self.width)
+            weights = torch.linalg.solve(ridge, features.T @ (wanted - wanted.mean(0)))
+            # With v all ones, a head's score is the sum of its table row over the root of its size.
+            size = self.width // heads
+            positions.position_bias.fill_(1)
+            positions.project.weight += weights.T.repeat_interleave(size, 0) / size**0.5
 
     def forward(self, batch: PassageInput) -> Tensor:
         """`[tokens, width]`."""

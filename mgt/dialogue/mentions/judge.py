@@ -10,7 +10,7 @@ from mgt.dialogue.mentions.model import MentionModel
 from mgt.dialogue.mentions.passages import Prepared
 from mgt.dialogue.mentions.reading import MentionReader, Sighting
 from mgt.dialogue.mentions.terms import Names, Terms, term_by_name
-from mgt.dialogue.scoring import Comparison, final_labels, scorable
+from mgt.dialogue.scoring import Comparison, Pair, final_labels, scorable
 from mgt.dialogue.statuses import standard_labels
 from mgt.dialogue.windows import LabelledTurns, labelled_windows, window_breaks
 from mgt.nn.batching import under_budget
@@ -25,9 +25,13 @@ class Reading(NamedTuple):
 
 
 def names_to_score(known: Terms, dialogues: Iterable[Dialogue], given: Names | None) -> Names:
-    """The data's terms and the given ones. A mere other spelling of one of them is left out."""
+    """The data's terms and the given ones. A mere other spelling of one of them is left out.
+
+    Data that has terms for both 高热 and 发热 labels a mention with one, so neither implies the other.
+    """
     terms = sorted({label.term for dialogue in dialogues for label in labels_of(dialogue)})
     own = known.with_names(t for t in known.labels.terms if t in terms)
+    own = {term: [name for name in names if name not in own] for term, names in own.items()}
     aliases = term_by_name(own)
     new = {term: () for term in terms if name_key(term) not in aliases}
     return own | new | dict(given or {})
@@ -55,7 +59,7 @@ class MentionJudge:
                 yield Reading(windows, final_labels(dialogue, windows), listed)
 
     def compare(self, reading: Reading) -> Comparison:
-        windows = [
+        windows: list[Pair] = [
             (labels, self._labels(s for s in reading.sightings if first <= s.turn < stop))
             for (first, stop), labels in reading.windows
         ]

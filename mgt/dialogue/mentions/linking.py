@@ -1,13 +1,15 @@
 """From a mention to a term of any list, or to none."""
 
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mgt.dialogue.mentions.terms import Names, Terms, term_by_name
+from mgt.dialogue.mentions.terms import Names, Terms, kinds_in, term_by_name
 from mgt.nn.linking import NameIndex
 from mgt.text.lexicon import Lexicon, normalise
+from mgt.text.matching import WordMatcher
 from mgt.text.plain import name_key
 from mgt.text.segmenter import Segmenter
 
@@ -23,15 +25,20 @@ class Linker:
         self._known, self._terms = known.labels.terms, list(names)
         self._by_name = term_by_name(names)
         own = known.with_names(self._known)
-        synonyms = [list(map(name_key, (term, *others))) for term, others in own.items()]
+        self._known_by_name = term_by_name(own)
+        synonyms = [list(map(name_key, known.synonyms(term))) for term in own]
         self._same = {
             term: next((self._by_name[name] for name in keys if name in self._by_name), None)
             for term, keys in zip(own, synonyms, strict=True)
         }
+        unlisted = {kind: term for kind, term in known.kinds.items() if not self._same[kind]}
+        self.broader = {kind: self._same[term] for kind, term in unlisted.items()} | kinds_in(names)
+        """The listed term that a thing is a kind of."""
         for name, term in known.learned.items():
             synonyms[known.term_ids[term] - 1].append(name)
-        self._learned, self._known_by_name = known.learned, term_by_name(own)
+        self._learned = known.learned
         self._lexicon = Lexicon([*self._known_by_name, *self._learned, *self._by_name])
+        self._listed = WordMatcher(self._by_name)
         self._known_likeness = lru_cache(1 << 12)(NameIndex(synonyms).likeness)
         self._nearest = lru_cache(1 << 12)(self._spelled_like)
         self._index = NameIndex([list(map(name_key, (t, *names[t]))) for t in names])
@@ -64,12 +71,16 @@ class Linker:
         return self._same[self._known_by_name[key]]
 
     def _spelled_like(self, key: str) -> str | None:
-        """The term whose name starts at a word of the mention, or is nearly the whole of it."""
-        words = Segmenter().cut(key)
-        starts = {0, *np.cumsum(list(map(len, words))).tolist()}
-        for start, end in self._lexicon.find(key):
-            if start in starts and end - start > 1 and key[start:end] in self._by_name:
-                return self._by_name[key[start:end]]
+        """The term whose name is a word of the mention or its end, or is nearly the whole of it."""
+        for start, end in sorted(self._listed.spans(key), key=lambda span: (-span[1], span[0])):
+            name = key[start : end + 1]
+            words = {0, *accumulate(map(len, Segmenter().cut(key)))}
+            # A compound is a kind of its last part. The heads know the compounds of their names.
+            ends_a_word = words.isdisjoint(range(start + 1, end + 1)) and end + 1 == len(key)
+            if (start in words and end + 1 in words) or (
+                ends_a_word and start < end and name not in self._learned
+            ):
+                return self._by_name[name]
         likeness = self._index.likeness(key)
         if likeness.max(initial=0) < NEARLY_THE_SAME:
             return None

@@ -39,6 +39,7 @@ class MentionReader:
     ) -> None:
         self.model, self._precision = model, precision
         self._linker = Linker(model.terms, model.terms.listed if names is None else names)
+        self._is_present = np.array([s.endswith("present") for s in model.terms.status_ids])
 
     @property
     def device(self) -> torch.device:
@@ -49,7 +50,7 @@ class MentionReader:
         return prediction_tokens(self.device)
 
     def read(self, dialogues: Sequence[Prepared]) -> list[list[Sighting]]:
-        """Each dialogue's mentions, in order. None overlaps another."""
+        """Each dialogue's mentions, in order."""
         found: dict[Prepared, list[Sighting]] = {dialogue: [] for dialogue in dialogues}
         named: dict[Prepared, list[Sighting]] = {dialogue: [] for dialogue in dialogues}
         names = {dialogue: self._names_in(dialogue) for dialogue in dialogues}
@@ -59,7 +60,16 @@ class MentionReader:
                 packed = PackedPassages(batch, self.model.settings)
                 for dialogue, is_named, sighting in self._sightings(packed, names):
                     (named if is_named else found)[dialogue].append(sighting)
-        return [_disjoint(found[dialogue], named[dialogue]) for dialogue in dialogues]
+        return [list(self._with_broader(_disjoint(found[d], named[d]))) for d in dialogues]
+
+    def _with_broader(self, sightings: Sequence[Sighting]) -> Iterator[Sighting]:
+        """Who has a high fever has a fever. To deny a high fever says nothing of a fever."""
+        for sighting in sightings:
+            yield sighting
+            if term := self._linker.broader.get(sighting.thing):
+                statuses = sighting.statuses * self._is_present
+                statuses[0] = 1 - statuses.sum()
+                yield sighting._replace(term=term, thing=term, statuses=statuses)
 
     def _names_in(self, prepared: Prepared) -> NDArray[np.int64]:
         edges = [

@@ -34,8 +34,23 @@ class Terms:
         """The terms that the model reports unless it is given others."""
         return self.with_names(term for term in self.labels.terms if term not in self.replaced)
 
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        return kinds_in(self.listed)
+
+    def synonyms(self, term: str) -> list[str]:
+        """The term and its other names, without those of its kinds."""
+        return [term, *(n for n in self.labels.aliases.get(term, ()) if self.kinds.get(n) != term)]
+
     def with_names(self, terms: Iterable[str]) -> dict[str, Sequence[str]]:
         return {term: self.labels.aliases.get(term, ()) for term in terms}
+
+
+def kinds_in(names: Names) -> dict[str, str]:
+    """Each term that stands among another's names, as 高热 does among those of 发热, with that one."""
+    terms = {name_key(term): term for term in names}
+    pairs = ((terms.get(name_key(name)), term) for term in names for name in names[term])
+    return {kind: term for kind, term in pairs if kind and kind != term}
 
 
 def term_by_name(names: Names) -> dict[str, str]:

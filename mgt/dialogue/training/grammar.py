@@ -94,6 +94,7 @@ class Grammar:
         self._subjects, self._draw = subjects, draw
         self._rules, self._exchanges = sources()
         self._bound: dict[object, Subject] = {}
+        self._written: set[Subject] = set()  # those that this pattern spells out
 
     def exchange(
         self, taken: Sequence[Message] = (), pattern: Choice | None = None
@@ -104,6 +105,7 @@ class Grammar:
             self._bound = {
                 n: Subject((name,), term=term) for n, (name, term) in enumerate(mentioned)
             }
+            self._written = set()
             try:
                 return list(_messages(self._choose(pattern or self._draw.choice(self._exchanges))))
             except Unfit:
@@ -135,8 +137,10 @@ class Grammar:
             return self._choose(self._rules[node.value], number, status)
         if node.kind == "literal":
             subject = self._subjects.written(plain(node.value))
-            if subject.clashes([s for key, s in self._bound.items() if key != "written"]):
+            if subject.clashes(s for s in self._bound.values() if s not in self._written):
                 raise Unfit
+            self._written.add(subject)
+            self._bound[subject] = subject
             return [(node.value, Label(subject.term, STATUSES[status]))]
         if number not in self._bound:
             self._bound[number] = self._subjects.draw(node.value, self._bound.values(), self._draw)
@@ -157,7 +161,7 @@ def _messages(pieces: Sequence[Piece]) -> Iterator[Message]:
         if isinstance(piece, str):
             if role and text:
                 yield Message(role, text, tuple(spans))
-            role, text, spans = piece, "", []  # type: ignore[assignment]
+            role, text, spans = piece, "", []
             continue
         said, label = plain(piece[0]), piece[1]
         if label:

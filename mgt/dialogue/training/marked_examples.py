@@ -17,6 +17,8 @@ from mgt.nn.span_heads import UNLABELLED, SpanTargets
 from mgt.records import Dialogue
 from mgt.training.stage import Seeded, shuffled_steps
 
+IS_TOKEN = np.array([1, 1, 0, 0, 0], np.int64)  # of the columns of an example's spans
+
 
 @dataclass(frozen=True, eq=False)
 class Example:
@@ -50,10 +52,7 @@ class MarkedExamples:
         packed = PackedPassages([example.passage for example in examples], settings)
         characters = np.flatnonzero(np.concatenate([example.usable for example in examples]))
         table = np.concatenate(
-            [
-                e.spans + [shift, shift, 0, 0, 0]
-                for e, shift in zip(examples, packed.offsets, strict=False)
-            ]
+            [e.spans + shift * IS_TOKEN for e, shift in zip(examples, packed.offsets, strict=False)]
         )
         table[:, :2] = characters.searchsorted(table[:, :2])
         lengths = np.unique(packed.messages()[characters], return_counts=True)[1].tolist()
@@ -72,7 +71,7 @@ class MarkedExamples:
                 first,
                 last,
                 terms.term_ids.get(term, UNLABELLED),
-                terms.status_ids[status],
+                terms.status_ids.get(status, UNLABELLED),
                 term != NO_MENTION,
             )
             for first, last, (term, status) in marked
@@ -84,7 +83,5 @@ class MarkedExamples:
             # What decides the status of a mention in the margin may lie outside the passage.
             spans[(spans[:, 0] < own_start) | (spans[:, 0] >= own_stop), 3] = UNLABELLED
             if usable[start:stop].any():
-                examples.append(
-                    Example(passage, usable[start:stop], spans - [start, start, 0, 0, 0])
-                )
+                examples.append(Example(passage, usable[start:stop], spans - start * IS_TOKEN))
         return examples

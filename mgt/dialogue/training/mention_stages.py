@@ -42,7 +42,9 @@ def build_stages(
     spellings = {label.term for dialogue in corpus.train for label in labels_of(dialogue)}
     standard = {term: listed.get(name_key(term), ANY_TERM) for term in spellings if listed}
     if outside := sorted(term for term, name in standard.items() if name == ANY_TERM):
-        log.warning("these labels are not in --terms, and teach only statuses: %s", " ".join(outside))
+        log.warning(
+            "these labels are not in --terms, and teach only statuses: %s", " ".join(outside)
+        )
     train = [renamed(in_plain_form(dialogue), standard) for dialogue in corpus.train]
     unlabelled = list(map(in_plain_form, corpus.unlabelled))
     terms, own = _terms(train, corpus, start.terms if start else Terms(), settings.min_dialogues)
@@ -91,36 +93,50 @@ def _terms(
     train: Sequence[Dialogue], corpus: Corpus, known: Terms, floor: int
 ) -> tuple[Terms, list[str]]:
     """What the model will know, and which of the terms are this corpus's own."""
+    labelled = {label.term for dialogue in train for label in labels_of(dialogue)} - {ANY_TERM}
     given = {**corpus.aliases, **corpus.terms}
-    own = list(dict.fromkeys([*given, *sorted({x.term for d in train for x in labels_of(d)} - {ANY_TERM})]))
+    own = {term: list(given.get(term, ())) for term in (*given, *sorted(labelled))}
     if not own:
         raise InputError("the training dialogues have no finding to learn from")
-    labels = replace(known.labels, terms=list(dict.fromkeys([*known.labels.terms, *own])))
-    labels = labels.extended(
-        train, {t: [*dict.fromkeys([*labels.aliases.get(t, ()), *given[t]])] for t in given}
+    old, learned = known.with_names(known.labels.terms), _frequent_mentions(train, floor)
+    old_names = term_by_name(old)
+    for name, term in learned.items():
+        if name in old_names and term not in old:  # the user's term for something known
+            own[term].append(name)
+    names = {
+        term: list(dict.fromkeys([*old.get(term, ()), *own.get(term, ())])) for term in old | own
+    }
+    labels = known.labels.extended(train, {})
+    # Where statuses are the standard ones, the invented exchanges need all three.
+    standard = [STATUSES[sign] for sign in "+-?"] * ("present" in labels.statuses)
+    labels = replace(
+        labels,
+        terms=list(names),
+        statuses=list(dict.fromkeys([*labels.statuses, *standard])),
+        aliases={term: others for term, others in names.items() if others},
     )
-    labels = replace(labels, terms=[term for term in labels.terms if term != ANY_TERM])
-    if "present" in labels.statuses:  # then the invented exchanges fit, and need all three
-        standard = [STATUSES[sign] for sign in "+-?"]
-        labels = replace(labels, statuses=list(dict.fromkeys([*labels.statuses, *standard])))
+    ours = term_by_name(own)
+    replaced = [
+        term
+        for term in old
+        if term not in own
+        and (term in known.replaced or ours.keys() & set(map(name_key, known.synonyms(term))))
+    ]
+    return Terms(labels, known.learned | learned, replaced), list(own)
+
+
+def _frequent_mentions(train: Sequence[Dialogue], floor: int) -> dict[str, str]:
+    """Those of at least `floor` different dialogues, each with its usual term."""
     uses: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for dialogue in {text_of(d): d for d in train}.values():
         spans = ((m.text, s) for m in dialogue.messages for s in m.spans or ())
         for name, term in {name_key(t[s.start : s.end]): s.label.term for t, s in spans}.items():
             uses[name].update([term] * (term != ANY_TERM))
-    learned = {
+    return {
         name: terms.most_common(1)[0][0]
         for name, terms in sorted(uses.items())
         if name and terms.total() >= floor and not NUMERIC.search(name)
     }
-    ours = term_by_name({term: given.get(term, ()) for term in own})
-    replaced = [
-        term
-        for term, others in known.with_names(known.labels.terms).items()
-        if term not in own
-        and (term in known.replaced or any(name_key(n) in ours for n in (term, *others)))
-    ]
-    return Terms(labels, known.learned | learned, replaced), own
 
 
 def _model(
@@ -148,6 +164,8 @@ def _model(
         model = _lattice_model(settings, terms, texts, segmenter, subjects, start)
     if start:
         model.start_from(start)
+    elif isinstance(model.encoder, LatticeEncoder):
+        model.encoder.start_nearsighted()
     return model
 
 

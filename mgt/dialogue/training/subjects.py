@@ -3,7 +3,7 @@
 import random
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ NO_MENTION = "(none)"  # a test or drug: it has a status if a user lists it, but
 # What each slot may hold: verbs, a body part with a complaint, nouns, diseases or tests.
 CLASSES = {"V": "VVP", "N": "N", "D": "D", "T": "T", "P": "P", "S": "VVPN", "X": "VVPNND"}
 CLASSES |= {"E": "VP", "A": "VP"}
+NEAR_MISSES = 3000
 DISEASE = re.compile(".*(病|炎|症|癌|瘤|征|感染)")
 PLAIN_NAME = re.compile("[一-鿿]{2,10}")
 
@@ -82,9 +83,10 @@ class Subjects:
                 if n not in self._kinds and (kind == "D") == bool(DISEASE.fullmatch(n))
             ]
             if group := [
-                Subject((name,), kind, "", self._term_of(name, is_sure=False)) for name in own
+                Subject((name,), kind, "", self._term_of(name, is_sure=kind == "D")) for name in own
             ]:
                 self._groups[kind] += [group] * (1 + (len(group) > 500))
+        self._groups["N"] += filter(None, [list(self._near_misses())])
 
     def draw(self, slot: str, taken: Collection[Subject], draw: random.Random) -> Subject:
         while True:
@@ -116,6 +118,16 @@ class Subjects:
             term = NO_MENTION if kind == "T" else self._term_of(names[0], is_sure)
             term = ANY_TERM if term == UNLISTED and kind == "P" and not is_sure else term
             yield Subject(names, kind, short, term, self._term_by_name.get(short) == term)
+
+    def _near_misses(self) -> Iterator[Subject]:
+        """Known names with one character changed, as 中风 is to 抽风. They are no known term."""
+        draw, others = random.Random(0), list(self._kinds)
+        known = [name for name in self._term_by_name if PLAIN_NAME.fullmatch(name)]
+        for name in draw.choices(known, k=NEAR_MISSES) if known else ():
+            place, other = draw.randrange(len(name)), draw.choice(others)
+            changed = name[:place] + other[place - len(name) :][0] + name[place + 1 :]
+            if not any(self._listed.find(changed)) and changed not in self._kinds:
+                yield Subject((changed,), "N", term=UNLISTED)
 
     def _term_of(self, name: str, is_sure: bool) -> str:
         """Unless `is_sure`, a name that holds a listed one may be another wording of it."""

@@ -35,7 +35,7 @@ FINE_TUNING = {
     "encoder_learning_rate": 2e-5,
     "exchanges": 1.5,
 }
-PRETRAINED = {"epochs": 3, "learning_rate": 5e-4, "words": "names", "turn_layers": 0}
+PRETRAINED = {"epochs": 3, "learning_rate": 5e-4, "exchanges": 0.5, "turn_layers": 0}
 PRETRAINED |= {
     "unknown_characters": 0.0,
     "unknown_words": 0.0,

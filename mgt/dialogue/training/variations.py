@@ -5,17 +5,22 @@ In a corpus each term has its usual status, and a model learns that before it le
 
 import random
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from mgt.dialogue.training.grammar import Grammar
 from mgt.dialogue.training.subjects import Subject, Subjects
 from mgt.records import Dialogue, Label, Message, Span, speech_starts
 
+ANY_STATUS = "(any)"  # which is not trained on
 SWAPPED_TERMS = 0.75  # of the terms of a dialogue whose names are swapped
 CHAINED = 0.3  # the chance that another exchange follows
 EMBEDDED = 0.25  # of the exchanges stand inside a real dialogue, so that no style gives them away
 BARE_ENDS = 0.3  # of the invented messages get another mark at their end, or none
+PADDED = 0.15  # of them go on with a real message that mentions nothing, as people ramble
+ASIDE_LENGTHS = range(8, 50)  # a shorter one may be a bare yes or no
 # Corpora often mark such words along with the name, and they must stay when it goes.
 AROUND_NAME = re.compile("(没有|[不没无有])?(.+?)([得的时了]?)")
 
@@ -29,15 +34,25 @@ def varied(
     draw: random.Random,
 ) -> Iterator[Dialogue]:
     """`dialogues`, the share `swaps` of them with other names; then so many invented characters."""
-    grammar = Grammar(subjects, draw)
+    grammar, asides = Grammar(subjects, draw), defaultdict(list)
+    for message in (message for dialogue in dialogues for message in dialogue.messages):
+        if message.spans == () and len(message.text) in ASIDE_LENGTHS:
+            asides[message.role].append(message.text)
+
+    def as_typed(message: Message) -> Message:
+        if asides[message.role] and draw.random() < PADDED:
+            pause = "" if message.text[-1] in "。?!," else draw.choice(",,。")
+            return replace(message, text=message.text + pause + draw.choice(asides[message.role]))
+        return _ended_anew(message, draw) if draw.random() < BARE_ENDS else message
 
     def exchange(taken: Sequence[Message]) -> list[Message]:
         nonlocal characters
         messages = grammar.exchange(taken)
+        messages = list(map(as_typed, messages))
         characters -= max(sum(len(message.text) for message in messages), 1)
         if any(s.label.status not in statuses for m in messages for s in m.spans or ()):
             return []
-        return [_ended_anew(m, draw) if draw.random() < BARE_ENDS else m for m in messages]
+        return messages
 
     embedded = EMBEDDED * characters / max(len(dialogues), 1)
     for dialogue in dialogues:
@@ -71,18 +86,22 @@ def _ended_anew(message: Message, draw: random.Random) -> Message:
 def _with_other_names(
     messages: Sequence[Message], subjects: Subjects, draw: random.Random
 ) -> list[Message]:
-    """Each swapped term gets one new name, wherever it is mentioned. Its statuses stay."""
+    """Each swapped term gets one new name, wherever it is mentioned.
+
+    Its statuses stay, except where the doctor only names it again. Corpora repeat the status there,
+    although the words around it do not give it.
+    """
     taken = [
         subjects.written(m.text[s.start : s.end]) for m in messages for s in m.spans or () if s.end
     ]
     others: dict[str, Subject | None] = {}
-    swapped = []
+    swapped, given = [], set[Label]()
     for message in messages:
         text, done, spans = "", 0, []
         ordered = sorted(message.spans or (), key=lambda span: span.start)
         if (
             not ordered
-            or any(a.end > b.start for a, b in zip(ordered, ordered[1:]))
+            or any(a.end > b.start for a, b in pairwise(ordered))
             or not all(s.end for s in ordered)
         ):
             swapped.append(message)
@@ -99,8 +118,11 @@ def _with_other_names(
             text += message.text[done : span.start]
             if slot and (other := others[term]):
                 text, mention, term = text + before, draw.choice(other.names), other.term
+                if message.role == "doctor" and span.label in given:
+                    status = ANY_STATUS
             else:
                 after = ""
+            given.add(span.label)
             spans.append(Span(len(text), len(text) + len(mention), Label(term, status)))
             text, done = text + mention + after, span.end
         swapped.append(Message(message.role, text + message.text[done:], tuple(spans)))

@@ -1,4 +1,4 @@
-"""Prediction with nothing shared or cached, which `Reader` is checked and timed against."""
+"""Prediction with nothing shared or cached, which `Reader` is checked against."""
 
 import torch
 from torch import Tensor
