@@ -9,6 +9,7 @@ import torch
 from lattice_attn import use_layout
 from mgt import Extractor, SpanTagger, as_dialogue
 from mgt.dialogue.model.samples import Packed, Sample
+from mgt.dialogue.training.first_release import shipped_then
 from tests.commands import assignments, attempt
 
 STORED = Path(__file__).parent / "stored" / "1"
@@ -48,6 +49,12 @@ def test_a_checkpoint(tmp_path):
     shutil.copytree(STORED / "unfinished", tmp_path, dirs_exist_ok=True)
     assert "resuming after step 4" in attempt(*training(tmp_path), "--resume").err
     assert read(tmp_path) == pytest.approx(read(STORED / "dialogue"), abs=1e-3)
+
+
+def test_a_checkpoint_that_started_from_the_shipped_model_finds_its_words():
+    model = shipped_then()
+    assert (len(model.labels.terms), model.settings.decoder_layers) == (148, 3)
+    assert sum(weight.numel() for weight in model.parameters()) == pytest.approx(6.2e6, rel=0.01)
 
 
 def test_a_span_model():

@@ -19,6 +19,7 @@ TermsLike = str | Path | Mapping[str, Sequence[str] | str] | Iterable[str]
 
 # A space parts names only between Chinese characters: `vitamin D` is one name.
 _BETWEEN = re.compile(r"[\t,，、;；|:：=\n]|(?<=[一-鿿])\s+(?=[一-鿿])")
+_TERM_HEADING = re.compile("术语|術語|标准|標準|名称|名稱|term|name", re.IGNORECASE)
 _ALIAS_HEADING = re.compile(
     r"(别名|別名|同义词|同義詞|其他名称|俗称|alias(es)?|synonyms?|other names?) ?\d*"
 )
@@ -55,17 +56,40 @@ def _rows_of(path: Path, encoding: str) -> list[list[str]]:
         cells = [row for _, sheet in sheets_of(file) for row in sheet if any(row)]
     else:
         cells = entries_of(file)
-    rows = [[name.strip() for cell in row for name in _BETWEEN.split(cell)] for row in cells]
-    rows = [names for row in rows if (names := [name for name in row if name])]
-    for number in reversed(range(min(TITLE_LINES, len(rows) - 1))):
-        first, *more = rows[number]
-        if is_heading(first) or any(_ALIAS_HEADING.fullmatch(cell.casefold()) for cell in more):
-            log.warning("%s: %r is taken as a heading and not read", path, " ".join(rows[number]))
-            rows = rows[number + 1 :]
-            break
+    rows = [
+        names
+        for row in _below_headings(cells, path)
+        if (names := [n.strip() for cell in row for n in _BETWEEN.split(cell) if n.strip()])
+    ]
     if len(rows) > 1 and all(row[0].isdigit() and len(row) > 1 for row in rows):
         log.warning("%s: the first column is taken as row numbers and not read", path)
         return [row[1:] for row in rows]
+    return rows
+
+
+def _below_headings(rows: list[list[str]], path: Path) -> list[list[str]]:
+    """Where headings say which columns hold other names, only those and the term's are read."""
+    for number, row in reversed(list(enumerate(rows[:TITLE_LINES]))):
+        others = [n for n, cell in enumerate(row) if _ALIAS_HEADING.fullmatch(cell.casefold())]
+        if not (others or is_heading(row[0]) or is_heading(_BETWEEN.split(row[0])[0])):
+            continue
+        log.warning("%s: %r is taken as a heading and not read", path, " ".join(row))
+        rest = [n for n in range(len(row)) if n not in others]
+        if not (others and rest):
+            return rows[number + 1 :]
+        term = next((n for n in rest if _TERM_HEADING.search(row[n])), rest[0])
+        if unread := [row[n] for n in rest if n != term and row[n]]:
+            log.warning("%s: the columns %s are not read", path, ", ".join(unread))
+        # The last heading also covers the columns after it that have none.
+        last = max(n for n, cell in enumerate(row) if cell)
+        return [
+            [
+                cell
+                for n in (term, *others)
+                for cell in below[n : None if n == last != term else n + 1]
+            ]
+            for below in rows[number + 1 :]
+        ]
     return rows
 
 

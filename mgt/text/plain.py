@@ -1,13 +1,15 @@
 """One form for text that can be typed in many: simplified, half-width and without spaces."""
 
+import re
 import unicodedata
 from functools import cache
 from typing import Any
 
 from mgt.text.lexicon import normalise
 
-# A line end parts two clauses. OpenCC takes 么 for Taiwan's form of another character.
-_KEPT_APART = {"\n": ",", "么": "么"}
+# A line end parts two clauses. The others are where OpenCC errs on a character by itself.
+_EXCEPTIONS = {"\n": ",", "么": "么", "瞭": "了", "衞": "卫"}
+_AGAIN = re.compile("(?<=[反回答重])覆|覆(?=[查诊发])")  # simplified text keeps 覆 only for "cover"
 
 
 class _Forms(dict[int, str]):
@@ -15,7 +17,7 @@ class _Forms(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        form = _KEPT_APART.get(character) or "".join(
+        form = _EXCEPTIONS.get(character) or "".join(
             _simplifier().convert(part) if unicodedata.category(part) == "Lo" else part
             for part in unicodedata.normalize("NFKC", character)
             if not part.isspace() and unicodedata.category(part) not in ("Cc", "Cf", "Mn")
@@ -28,7 +30,7 @@ _FORMS = _Forms()
 
 
 def plain(text: str) -> str:
-    return text.translate(_FORMS)
+    return _AGAIN.sub("复", text.translate(_FORMS))
 
 
 def origins(text: str) -> list[int]:

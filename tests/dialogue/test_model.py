@@ -138,7 +138,7 @@ def test_masking_a_character_masks_every_word_over_it():
     model = random_model(mask_rate=0.3)
     encoded = model.prepare(MESSAGES)
     lattice = encoded.lattice
-    batch = MaskedExamples(model.settings, [encoded]).collate([(Sample(encoded, (0, 7), []), 0)])
+    batch = MaskedExamples(model.settings, None, Packed).collate([(Sample(encoded, (0, 7), []), 0)])
     hidden = set(lattice.head[batch.masked][lattice.kind[batch.masked] == CHARACTER])
     assert hidden
     for word in np.flatnonzero(lattice.kind == WORD):

@@ -7,8 +7,8 @@ from torch.utils._pytree import tree_leaves
 
 from lattice_attn.backends import operators
 from mgt import as_dialogue
-from mgt.dialogue.settings import DialogueSettings
 from mgt.dialogue.mentions.settings import MentionSettings
+from mgt.dialogue.settings import DialogueSettings
 from mgt.dialogue.training import decoder_stages, mention_stages
 from mgt.dialogue.training.corpus import Corpus
 from mgt.training import graphs

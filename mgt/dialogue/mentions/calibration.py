@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 SUREST = 0.999
-CAUTION = 3.0  # pulls towards the default, so that a few dev dialogues cannot swing it
+FLATTEST = 0.1  # a likelier finding is never less sure
+CAUTION = 3.0  # pulls towards where a fit starts, so that a few dev dialogues cannot swing it
 
 
 class Calibration(NamedTuple):
@@ -21,17 +22,17 @@ class Calibration(NamedTuple):
         score = self.bias + self.of_term * _log_odds(term) + self.of_status * _log_odds(status)
         return 1 / (1 + math.exp(-score))
 
-    @classmethod
-    def fit(cls, outcomes: Sequence[tuple[float, float, bool]]) -> "Calibration":
+    def fit(self, outcomes: Sequence[tuple[float, float, bool]]) -> "Calibration":
         """Each outcome has the two chances, and whether the finding was right."""
         x = np.array([(1, _log_odds(t), _log_odds(s)) for t, s, _ in outcomes]).reshape(-1, 3)
-        right, prior = np.array([outcome[2] for outcome in outcomes], float), np.array(cls())
+        right, prior = np.array([outcome[2] for outcome in outcomes], float), np.array(self)
         # A fixed bound on the curvature makes every step an improvement.
         step, weights = np.linalg.inv(x.T @ x / 4 + CAUTION * np.eye(3)), prior.copy()
         for _ in range(200):
             errors = right - 1 / (1 + np.exp(-x @ weights))
             weights += step @ (x.T @ errors - CAUTION * (weights - prior))
-        return cls(*weights.round(4).tolist())
+            weights[1:] = weights[1:].clip(min=FLATTEST)
+        return Calibration(*weights.round(4).tolist())
 
 
 def _log_odds(chance: float) -> float:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,12 @@ from mgt.dialogue.mentions.reading import SURE, Sighting
 from mgt.records import UNLISTED, Dialogue, Evidence, Finding, is_doctors
 from mgt.text.plain import origins
 
-# Mentions of one thing err together, so many weak votes for a status must not add up to a sure one.
-SHARPNESS = 2.0
+# These were chosen on CMDD's dev split, with an eye on CHIP and the invented dev exchanges.
 MENTIONED = 0.35  # the least chance that a thing is mentioned at all
+SHARPNESS = 2.0  # mentions of one thing err together, so weak votes must not add up to a sure one
+HESITANCE = 4.0  # the higher, the surer a mention must be to replace an earlier status
+LEANING = {"absent": 1.5, "uncertain": 1.5}  # against the corpus's habit of calling things present
+TINY = 1e-30
 
 
 class Verdict(NamedTuple):
@@ -30,26 +34,42 @@ def verdicts_of(sightings: Iterable[Sighting], statuses: Sequence[str]) -> Itera
     things = defaultdict(list)
     for sighting in sightings:
         things[sighting.term, sighting.thing].append(sighting)
-    sides = np.array([[is_doctors(s) == side for s in statuses] for side in (False, True)])
-    definite = sides & (np.array(statuses) != "uncertain")
+    leaning = np.array([LEANING.get(status, 1.0) for status in statuses])
+    definite = [index for index, status in enumerate(statuses) if status != "uncertain"]
+    sides = [[i for i in definite if is_doctors(statuses[i]) == side] for side in (False, True)]
     for (term, _), mentions in things.items():
-        final, unmentioned, unsettled = np.zeros(len(statuses)), 1.0, 1.0
-        chances = [s.probability * (1 - s.statuses[0]) for s in mentions]
-        for sighting, chance in zip(mentions, chances, strict=True):
-            votes = sighting.statuses[1:] ** SHARPNESS + 1e-30
-            votes *= chance / votes.sum()
-            settles = definite @ votes
-            final = final * (1 - settles @ sides) + votes * definite.any(0)
-            unmentioned, unsettled = unmentioned * (1 - chance), unsettled * (1 - settles.sum())
-        if 1 - unmentioned < MENTIONED:
+        given = np.array([sighting.statuses for sighting in mentions])
+        chances = [sighting.probability for sighting in mentions] * (1 - given[:, 0])
+        if (mentioned := 1 - float(np.prod(1 - chances))) < MENTIONED:
             continue
-        final = np.where(definite.any(0), final, unsettled - unmentioned) / (1 - unmentioned)
-        least = min(SURE, max(chances))
-        shown = [s for s, chance in zip(mentions, chances, strict=True) if chance >= least]
-        best = int(final.argmax())
-        other_side = (final > SURE) & (definite.any(0) & ~sides[int(sides[1, best])])
-        for index in (best, *np.flatnonzero(other_side & definite[:, best].any())):
-            yield Verdict(term, statuses[index], 1 - unmentioned, float(final[index]), shown)
+        votes = (given[:, 1:] * leaning) ** SHARPNESS + TINY
+        votes /= votes.sum(1, keepdims=True)
+        settled = 1 - np.prod(1 - chances * votes[:, definite].sum(1))
+        final = np.full(len(statuses), mentioned - settled)
+        for side in filter(None, sides):
+            final[side] = _last_word(votes[:, side].tolist(), chances.tolist())
+        final /= mentioned
+        least, best = min(SURE, chances.max()), int(final.argmax())
+        shown = list(compress(mentions, chances >= least))
+        other_side = next((sides[1 - n] for n, side in enumerate(sides) if best in side), [])
+        for index in (best, *(index for index in other_side if final[index] > SURE)):
+            yield Verdict(term, statuses[index], mentioned, float(final[index]), shown)
+
+
+def _last_word(votes: Sequence[Sequence[float]], chances: Sequence[float]) -> list[float]:
+    """The chance that each of one side's statuses is the last that a mention gives."""
+    final, settled = [0.0] * len(votes[0]), 0.0
+    for shares, chance in zip(votes, chances, strict=True):
+        definite = sum(shares)
+        replaces = chance * definite * max(shares) ** HESITANCE
+        final = [
+            (1 - replaces) * old + replaces * new / definite
+            for old, new in zip(final, shares, strict=True)
+        ]
+        settled += (1 - settled) * chance * definite
+        scale = settled / (sum(final) or 1)
+        final = [scale * share for share in final]
+    return final
 
 
 def confident(

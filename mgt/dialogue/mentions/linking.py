@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,12 @@ from mgt.text.lexicon import Lexicon, normalise
 from mgt.text.matching import WordMatcher
 from mgt.text.plain import name_key
 from mgt.text.segmenter import Segmenter
+from mgt.text.vocabulary import NUMERIC
 
 NAME_WEIGHT = 6.0  # of the likeness of spelling, beside the heads' log-probabilities
 DOUBT = 0.15  # the likeness that counts for "no term of the model"
 NEARLY_THE_SAME = 0.5  # the likeness that links to a term which the heads do not know
+LONGEST_WORD = 6
 
 
 class Linker:
@@ -23,6 +26,7 @@ class Linker:
 
     def __init__(self, known: Terms, names: Names) -> None:
         self._known, self._terms = known.labels.terms, list(names)
+        self._arguments = known, names
         self._by_name = term_by_name(names)
         own = known.with_names(self._known)
         self._known_by_name = term_by_name(own)
@@ -36,12 +40,16 @@ class Linker:
         """The listed term that a thing is a kind of."""
         for name, term in known.learned.items():
             synonyms[known.term_ids[term] - 1].append(name)
+        self._characters = [set("".join(own)) for own in synonyms]
         self._learned = known.learned
         self._lexicon = Lexicon([*self._known_by_name, *self._learned, *self._by_name])
         self._listed = WordMatcher(self._by_name)
         self._known_likeness = lru_cache(1 << 12)(NameIndex(synonyms).likeness)
         self._nearest = lru_cache(1 << 12)(self._spelled_like)
         self._index = NameIndex([list(map(name_key, (t, *names[t]))) for t in names])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Linker, self._arguments  # the caches do not pickle
 
     def unlearned_names(self, text: str) -> list[tuple[int, int]]:
         """Where `text` has a listed name that the heads were never taught to find."""
@@ -51,6 +59,7 @@ class Linker:
             for start, end in self._lexicon.find(text)
             if key[start:end] not in self._learned
             and (key[start:end] in self._by_name or self._term_named(key[start:end]))
+            and _stands_apart(key, start, end, in_compound=True)
         ]
 
     def link(self, mention: str, scores: NDArray[np.float32]) -> tuple[str | None, str]:
@@ -63,7 +72,9 @@ class Linker:
             return term, term
         if (known := self._known_by_name.get(key)) is None:
             best = int((scores + NAME_WEIGHT * np.r_[DOUBT, self._known_likeness(key)]).argmax())
-            known = self._known[best - 1] if best else None
+            # A reading such as 38.5 is spelled like none of its term's names. Words always are.
+            if best and (NUMERIC.search(key) or not self._characters[best - 1].isdisjoint(key)):
+                known = self._known[best - 1]
         term = (known and self._same[known]) or self._nearest(key)
         return term, term or known or key
 
@@ -74,14 +85,20 @@ class Linker:
         """The term whose name is a word of the mention or its end, or is nearly the whole of it."""
         for start, end in sorted(self._listed.spans(key), key=lambda span: (-span[1], span[0])):
             name = key[start : end + 1]
-            words = {0, *accumulate(map(len, Segmenter().cut(key)))}
             # A compound is a kind of its last part. The heads know the compounds of their names.
-            ends_a_word = words.isdisjoint(range(start + 1, end + 1)) and end + 1 == len(key)
-            if (start in words and end + 1 in words) or (
-                ends_a_word and start < end and name not in self._learned
-            ):
+            in_compound = end + 1 == len(key) and name not in self._learned
+            if _stands_apart(key, start, end + 1, in_compound):
                 return self._by_name[name]
         likeness = self._index.likeness(key)
         if likeness.max(initial=0) < NEARLY_THE_SAME:
             return None
         return self._terms[int(likeness.argmax())]
+
+
+def _stands_apart(text: str, start: int, end: int, in_compound: bool) -> bool:
+    """Whether a name is whole words, or may lie within one. 上感 in 晚上感觉 does neither."""
+    first = max(start - LONGEST_WORD, 0)
+    words = Segmenter().cut(text[first : end + LONGEST_WORD])
+    edges = set(accumulate(map(len, words), initial=first))
+    within_one = end - start > 1 and edges.isdisjoint(range(start + 1, end))
+    return {start, end} <= edges or (in_compound and within_one)

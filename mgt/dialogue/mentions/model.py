@@ -72,6 +72,11 @@ class MentionModel(nn.Module):
         classes, width = (len(terms.term_ids), len(terms.status_ids)), self.encoder.width
         self.heads = SpanHeads(width, max(width // 2, 1), classes, settings.mention_tokens, False)
 
+    @property
+    def has_learned(self) -> bool:
+        """A model that was only pre-trained has not."""
+        return self.settings.epochs > 0
+
     def prepare(self, dialogue: Dialogue, breaks: Collection[int] = ()) -> Prepared:
         dialogue = in_plain_form(dialogue)
         lattice = lattice_of(dialogue, self.segmenter, breaks)

@@ -16,6 +16,7 @@ from mgt.nn.devices import predicting_on, prediction_tokens
 
 SPAN_FLOOR = 0.05
 SURE = 0.5
+RECENT_TURNS, RECENT_MENTIONS = 2, 6
 NAMED = 0.95  # the chance that a listed name, found by its spelling alone, is a mention
 
 
@@ -60,7 +61,9 @@ class MentionReader:
                 packed = PackedPassages(batch, self.model.settings)
                 for dialogue, is_named, sighting in self._sightings(packed, names):
                     (named if is_named else found)[dialogue].append(sighting)
-        return [list(self._with_broader(_disjoint(found[d], named[d]))) for d in dialogues]
+        return [
+            list(self._with_broader(_resolved(_disjoint(found[d], named[d])))) for d in dialogues
+        ]
 
     def _with_broader(self, sightings: Sequence[Sighting]) -> Iterator[Sighting]:
         """Who has a high fever has a fever. To deny a high fever says nothing of a fever."""
@@ -122,7 +125,8 @@ class MentionReader:
 def _disjoint(found: Sequence[Sighting], named: Sequence[Sighting]) -> list[Sighting]:
     """The likeliest of those that overlap, with the chances of its rivals for the same thing.
 
-    A listed name comes first, unless it is only a part of a sure mention, as 头疼 is of 舌头疼.
+    A listed name comes first, unless it is only a part of a sure mention of no other term, as
+    头疼 is of 舌头疼.
     """
     sure = {place: s for s in found if s.probability > SURE for place in _places(s)}
     whole = [
@@ -131,6 +135,7 @@ def _disjoint(found: Sequence[Sighting], named: Sequence[Sighting]) -> list[Sigh
         if (around := sure.get((s.message, s.start))) is None
         or around.start == s.start
         or around.end < s.end
+        or around.term not in (None, s.term)
     ]
     kept: list[Sighting] = []
     taken: dict[tuple[int, int], int] = {}
@@ -143,6 +148,22 @@ def _disjoint(found: Sequence[Sighting], named: Sequence[Sighting]) -> list[Sigh
             together = min(kept[rival].probability + sighting.probability, 1.0)
             kept[rival] = kept[rival]._replace(probability=together)
     return sorted(kept, key=lambda sighting: sighting[:2])
+
+
+def _resolved(sightings: Sequence[Sighting]) -> list[Sighting]:
+    """One character that repeats the end of a recent mention, as 疼 does 腰疼, means that thing."""
+    resolved: list[Sighting] = []
+    for sighting in sightings:
+        for earlier in () if sighting.term else reversed(resolved[-RECENT_MENTIONS:]):
+            if (
+                sighting.turn - earlier.turn <= RECENT_TURNS
+                and len(sighting.text) == 1
+                and earlier.text.endswith(sighting.text)
+            ):
+                sighting = sighting._replace(term=earlier.term, thing=earlier.thing)
+                break
+        resolved.append(sighting)
+    return resolved
 
 
 def _places(sighting: Sighting) -> list[tuple[int, int]]:

@@ -47,7 +47,7 @@ class Terms:
 
 
 def kinds_in(names: Names) -> dict[str, str]:
-    """Each term that stands among another's names, as 高热 does among those of 发热, with that one."""
+    """Each term that is among another's names, as 高热 is among those of 发热, with that one."""
     terms = {name_key(term): term for term in names}
     pairs = ((terms.get(name_key(name)), term) for term in names for name in names[term])
     return {kind: term for kind, term in pairs if kind and kind != term}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mgt.dialogue.mentions import findings as from_mentions
-from mgt.dialogue.mentions.judge import MentionJudge, names_to_score
+from mgt.dialogue.mentions.judge import MentionJudge
 from mgt.dialogue.mentions.model import MentionModel
 from mgt.dialogue.mentions.reading import MentionReader
 from mgt.dialogue.mentions.terms import Names
@@ -49,9 +49,7 @@ class MentionPredictor:
 
     def compare(self, dialogues: Iterable[Dialogue]) -> Iterator[Comparison]:
         dialogues, model = list(dialogues), self.reader.model
-        judge = MentionJudge(
-            model, names_to_score(model.terms, dialogues, self._names), self._floor
-        )
+        judge = MentionJudge(model, dialogues, self._names, self._floor)
         return map(judge.compare, judge.read(map(judge.prepare, dialogues)))
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from mgt.dialogue.mentions.model import MentionModel
 from mgt.dialogue.mentions.reading import SURE, MentionReader, Sighting
-from mgt.dialogue.mentions.terms import UNRELATED, Names, term_by_name
+from mgt.dialogue.mentions.terms import Names, term_by_name
 from mgt.dialogue.training.subjects import ANY_TERM
+from mgt.dialogue.training.variations import ANY_STATUS
 from mgt.records import UNLISTED, Dialogue, Label, Message, Span, is_doctors
 from mgt.text.lexicon import Lexicon, normalise
 
@@ -93,10 +94,13 @@ def _labels_around(dialogue: Dialogue, message: int) -> Collection[Label] | None
 
 
 def _status_of(term: str, labels: Collection[Label], message: Message) -> str:
-    """The last one given, and where there are two the speaker's own side's."""
+    """The last one given, and where there are two the speaker's own side's.
+
+    A term that is named but not labelled teaches no status: labellers often just left it out.
+    """
     statuses = [label.status for label in labels if label.term == term]
     own = [status for status in statuses if is_doctors(status) == (message.role == "doctor")]
-    return [UNRELATED, *statuses, *own][-1]
+    return [ANY_STATUS, *statuses, *own][-1]
 
 
 def _label_of(sighting: Sighting, teacher: MentionModel) -> Label:

@@ -6,9 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
+from torch import nn
+
 from mgt.dialogue.labels import labels_of
 from mgt.dialogue.mentions.encoders import LatticeEncoder, PretrainedEncoder, character_embeddings
-from mgt.dialogue.mentions.judge import MentionJudge, names_to_score
+from mgt.dialogue.mentions.judge import MentionJudge
 from mgt.dialogue.mentions.model import MentionModel, lattice_of, segmenter_for
 from mgt.dialogue.mentions.passages import PackedPassages, in_plain_form
 from mgt.dialogue.mentions.settings import MentionSettings
@@ -32,12 +35,15 @@ from mgt.training.stage import Stage
 
 log = logging.getLogger(__name__)
 
+NEW_CLASS_HASTE = 8
+
 
 def build_stages(
     run: Run, corpus: Corpus, start: MentionModel | None, teacher: MentionModel | None
 ) -> tuple[MentionModel, list[Stage]]:
     settings = run.settings
     assert isinstance(settings, MentionSettings)
+    tuned = start if start and start.has_learned else None
     listed = term_by_name(corpus.terms)
     spellings = {label.term for dialogue in corpus.train for label in labels_of(dialogue)}
     standard = {term: listed.get(name_key(term), ANY_TERM) for term in spellings if listed}
@@ -52,25 +58,28 @@ def build_stages(
         log.warning(
             "the text names only %.0f%% of the findings; give more names with --terms", 100 * share
         )
-    taught = [*marked(train, terms.with_names(own), start)]
+    taught = [*marked(train, terms.with_names(own), tuned)]
     if teacher:
         taught += marked(unlabelled, {}, teacher)
     subjects = Subjects(terms, corpus.names)
     model = _model(settings, terms, [*train, *unlabelled], corpus.lexicon, subjects, start)
+    if tuned:
+        _keep_rows(model.heads.parts[0], len(tuned.terms.term_ids))
     if settings.compile and isinstance(model.encoder, LatticeEncoder):
         for layer in model.encoder.layers:
             layer.compile(dynamic=True)
     examples = MarkedExamples(model, taught, subjects)
-    names = names_to_score(terms, corpus.dev, None)
-    judge = MentionJudge(model, names, settings.min_confidence, settings.precision)
-    dev = list(map(judge.prepare, corpus.dev))
+    judge = MentionJudge(model, corpus.dev, None, settings.min_confidence, settings.precision)
+    dev, first_calibration = list(map(judge.prepare, corpus.dev)), model.calibration
 
     def evaluate() -> dict[str, float]:
         readings = run.share(judge.read, dev)
-        model.calibration = judge.calibration(readings)
+        model.calibration = judge.calibration(readings, first_calibration)
         return dev_scores(list(map(judge.compare, readings)))
 
-    rates = {"encoder.": settings.encoder_learning_rate} if settings.encoder else {}
+    rates = {"encoder.": settings.encoder_learning_rate} if settings.encoder or tuned else {}
+    if tuned:  # a new term or status starts from nothing
+        rates["heads.parts."] = NEW_CLASS_HASTE * settings.learning_rate
     stages = [
         Stage(
             "train",
@@ -167,6 +176,12 @@ def _model(
     elif isinstance(model.encoder, LatticeEncoder):
         model.encoder.start_nearsighted()
     return model
+
+
+def _keep_rows(classifier: nn.Module, count: int) -> None:
+    """Adam would steadily push down each old term that the new data does not have."""
+    for weight in classifier.parameters():
+        weight.register_hook(lambda grad: torch.cat([0 * grad[:count], grad[count:]]))
 
 
 def _lattice_model(

@@ -29,19 +29,18 @@ Settings = MentionSettings | DialogueSettings
 SHAPE = {"tokens", "position", "width", "heads", "feed_forward", "encoder_layers", "decoder_layers"}
 SHAPE |= {"mention_tokens", "encoder", "words"}
 DECODERS_OWN = set(DialogueSettings.model_fields) - set(MentionSettings.model_fields)
-FINE_TUNING = {
-    "epochs": 6,
-    "learning_rate": 1.5e-4,
-    "encoder_learning_rate": 2e-5,
-    "exchanges": 1.5,
-}
-PRETRAINED = {"epochs": 3, "learning_rate": 5e-4, "exchanges": 0.5, "turn_layers": 0}
-PRETRAINED |= {
+FINE_TUNING = {"epochs": 4, "learning_rate": 5e-4, "encoder_learning_rate": 2e-5, "exchanges": 1.0}
+PRETRAINED = {
+    "epochs": 3,
+    "learning_rate": 5e-4,
+    "exchanges": 0.5,
+    "turn_layers": 0,
     "unknown_characters": 0.0,
     "unknown_words": 0.0,
     "average": 0.0,
     "cuda_graphs": False,
 }
+PRETRAIN_EPOCHS = 4
 FEWEST_STEPS = 40  # in an epoch, or a small corpus would hardly move the weights
 SMALLEST_BATCH = 256
 RARELY_NAMED = 0.5
@@ -70,15 +69,14 @@ def choose_settings(
         repeats = 2.0 if (chosen | given).get("context") == "dialogue" else 10  # in five windows
     else:
         if unused := sorted(DECODERS_OWN & set(given)):
-            log.warning(
-                "the model of --init has no decoder, so %s has no effect", ", ".join(unused)
-            )
+            log.warning("this model has no decoder, so %s has no effect", ", ".join(unused))
         given = {key: value for key, value in given.items() if key not in unused}
         if (chosen | given).get("encoder"):
             chosen = PRETRAINED | chosen
-        elif start is None and corpus.unlabelled:
-            chosen["pretrain_epochs"] = 4
-        chosen, repeats = chosen | (FINE_TUNING if start else {}), 2
+        elif start is None and (corpus.unlabelled or str(given.get("epochs")) == "0"):
+            chosen["pretrain_epochs"] = PRETRAIN_EPOCHS
+        is_tuning = isinstance(start, MentionModel) and start.has_learned
+        chosen, repeats = chosen | (FINE_TUNING if is_tuning else {}), 2
     kind = DialogueSettings if has_decoder else MentionSettings
     tokens = int(repeats * sum(len(m.text) for dialogue in corpus.train for m in dialogue.messages))
     largest = kind.model_fields["batch_tokens"].default
@@ -104,8 +102,12 @@ def _wants_decoder(
                 "kind; leave one of them out"
             )
         return isinstance(start, MGT)
-    if named or DECODERS_OWN & set(given) or given.get("encoder") or corpus.terms:
-        return named == "decoder" or (not named and bool(DECODERS_OWN & set(given)))
+    if named:
+        return named == "decoder"
+    if DECODERS_OWN & set(given):
+        return True
+    if given.get("encoder") or corpus.terms:
+        return False
     names = {x.term: corpus.aliases.get(x.term, ()) for d in corpus.train for x in labels_of(d)}
     if share_named(list(map(in_plain_form, corpus.train)), names) >= RARELY_NAMED:
         return False

@@ -34,6 +34,7 @@ STATUSES = ["absent", "present", "uncertain", "doctor-absent", "doctor-present"]
 
 def test_plain_form():
     assert plain("甚麼 發燒\u200b３８.５℃，\n睡不著") == "甚么发烧38.5°C,,睡不着"
+    assert plain("反覆咳嗽，瞭解，覆蓋") == "反复咳嗽,了解,覆盖"
     message = Message("patient", "不 發　燒", (Span(2, 5, Label("发热", "absent")),))
     (moved,) = in_plain_form(Dialogue("", (message,))).messages
     assert (moved.text, moved.spans[0].start, moved.spans[0].end) == ("不发烧", 1, 3)
@@ -79,11 +80,11 @@ def test_calibration_learns_how_often_findings_are_right():
     outcomes = [(0.99, 0.99, n % 10 > 0) for n in range(500)] + [
         (0.99, 0.6, n % 10 > 5) for n in range(500)
     ]
-    fitted = Calibration.fit(outcomes)
+    fitted = Calibration().fit(outcomes)
     assert [fitted.confidence(0.99, status) for status in (0.99, 0.6)] == pytest.approx(
         [0.9, 0.4], abs=0.02
     )
-    assert Calibration.fit([]) == Calibration()
+    assert Calibration().fit([]) == Calibration()
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,7 @@ def test_linking(mention, chances, term):
         ("a.txt", "# 我的词表\n发热：发烧，高烧\n\nvitamin D 缺乏"),
         ("a.txt", "发热 发烧\nvitamin D 缺乏\n發熱　高烧"),
         ("a.csv", "序号,标准名,别名\n1,发热,发烧;高烧\n2,vitamin D 缺乏,\n"),
+        ("a.csv", "类别,别名,术语,备注\n症状,发烧、高烧,发热,已核\n疾病,,vitamin D 缺乏,\n"),
         ("a.json", '{"症状": {"发热": ["发烧", "高烧"], "vitamin D 缺乏": []}}'),
     ],
 )

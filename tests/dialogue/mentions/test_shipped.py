@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import random
 from pathlib import Path
 
@@ -47,6 +48,7 @@ def statuses_of(findings):
         ("孩子高烧", {"高热": "present", "发热": "present"}),
         ("孩子没有高烧", {"高热": "absent"}),
         ("发票怎么开", {}),
+        ("晚上感觉还行", {}),
     ],
 )
 def test_the_words_decide_the_status(extractor, text, wanted):
@@ -115,6 +117,12 @@ def test_a_users_terms_need_no_training(tmp_path):
     assert "only its own terms" in refusal("extract", path, "--terms", terms, "--model", old)
 
 
+def test_it_pickles_for_other_processes(extractor):
+    assert pickle.loads(pickle.dumps(extractor)).extract("孩子咳嗽") == extractor.extract(
+        "孩子咳嗽"
+    )
+
+
 def test_evaluate_scores_the_datas_own_terms(extractor):
     labels = [{"term": "发烧", "status": "阳性"}, {"term": "耳鸣", "status": "absent"}]
     record = {
@@ -139,7 +147,8 @@ def test_findings_under_the_floor_are_left_out(extractor):
 
 def test_results_depend_neither_on_the_batch_nor_on_where_passages_are_cut(extractor, monkeypatch):
     long = "\n".join(
-        ["医生：多喝水，注意休息\n患者：好的，谢谢医生"] * 60 + [EXAMPLE.read_text("utf-8")] * 2
+        ["医生：多喝水，注意休息\n患者：好的，谢谢医生"] * 60
+        + [EXAMPLE.read_text("utf-8").strip()] * 2
     )
     texts = [long, [], "医生：", "患者： ", "患者：" + "😷咳嗽" * 300, "孩子不吐"]
 

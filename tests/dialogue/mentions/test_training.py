@@ -67,6 +67,16 @@ def test_it_learns_from_nothing(tmp_path, labelled):
     assert (scores["context"], scores["windows"], scores["full"]["f1"]) == ("dialogue", 8, 1)
 
 
+def test_a_run_can_start_from_one_that_only_pretrained(tmp_path):
+    records = list(corpus.dialogues(200))
+    first = trained(tmp_path, records, *QUICK_MENTIONS, *assignments(epochs=0, exchanges=0.2))
+    assert MentionModel.load(first).settings.pretrain_epochs > 0
+    folder = trained(
+        first, records, "--init", shutil.copytree(first, tmp_path / "start"), *LEARNING
+    )
+    assert statuses_of(folder, ASKED.format("没有")) == {"腹泻": "present", "发热": "absent"}
+
+
 def test_it_learns_on_a_pretrained_encoder_and_needs_it_no_more(tmp_path, tiny_bert):
     source = shutil.copytree(tiny_bert, tmp_path / "bert")
     rate = assignments(encoder_learning_rate=4e-3)
