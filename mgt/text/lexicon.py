@@ -86,18 +86,19 @@ class Lexicon:
         """The start and end of each match. None begins or ends inside a Latin word."""
         text, covered = normalise(text), 0
         for start, character in enumerate(text):
-            if start < covered or character not in self._is_term or _splits_word(text, start):
+            if start < covered or character not in self._is_term or splits_word(text, start):
                 continue
             stop = start + 1
             while (
                 stop <= len(text) and (is_term := self._is_term.get(text[start:stop])) is not None
             ):
-                if is_term and not _splits_word(text, stop):
+                if is_term and not splits_word(text, stop):
                     covered = stop
                 stop += 1
             if covered > start:
                 yield start, covered
 
 
-def _splits_word(text: str, place: int) -> bool:
+def splits_word(text: str, place: int) -> bool:
+    """Whether `place` lies inside a Latin word of a normalised text."""
     return 0 < place < len(text) and "a" <= text[place - 1] <= "z" and "a" <= text[place] <= "z"

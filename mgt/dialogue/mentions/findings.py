@@ -14,7 +14,8 @@ from mgt.records import UNLISTED, Dialogue, Evidence, Finding, is_doctors
 from mgt.text.plain import origins
 
 # These were chosen on CMDD's dev split, with an eye on CHIP and the invented dev exchanges.
-MENTIONED = 0.35  # the least chance that a thing is mentioned at all
+MENTIONED = 0.5  # the least chance that a term is mentioned at all
+UNLISTED_MENTIONED = 0.15  # the heads are too timid with words that they have not seen
 SHARPNESS = 2.0  # mentions of one thing err together, so weak votes must not add up to a sure one
 HESITANCE = 4.0  # the higher, the surer a mention must be to replace an earlier status
 LEANING = {"absent": 1.5, "uncertain": 1.5}  # against the corpus's habit of calling things present
@@ -40,7 +41,9 @@ def verdicts_of(sightings: Iterable[Sighting], statuses: Sequence[str]) -> Itera
     for (term, _), mentions in things.items():
         given = np.array([sighting.statuses for sighting in mentions])
         chances = [sighting.probability for sighting in mentions] * (1 - given[:, 0])
-        if (mentioned := 1 - float(np.prod(1 - chances))) < MENTIONED:
+        if (mentioned := 1 - float(np.prod(1 - chances))) < (
+            MENTIONED if term else UNLISTED_MENTIONED
+        ):
             continue
         votes = (given[:, 1:] * leaning) ** SHARPNESS + TINY
         votes /= votes.sum(1, keepdims=True)

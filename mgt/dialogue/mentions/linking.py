@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mgt.dialogue.mentions.terms import Names, Terms, kinds_in, term_by_name
 from mgt.nn.linking import NameIndex
-from mgt.text.lexicon import Lexicon, normalise
+from mgt.text.lexicon import normalise, splits_word
 from mgt.text.matching import WordMatcher
 from mgt.text.plain import name_key
 from mgt.text.segmenter import Segmenter
@@ -18,6 +18,7 @@ from mgt.text.vocabulary import NUMERIC
 NAME_WEIGHT = 6.0  # of the likeness of spelling, beside the heads' log-probabilities
 DOUBT = 0.15  # the likeness that counts for "no term of the model"
 NEARLY_THE_SAME = 0.5  # the likeness that links to a term which the heads do not know
+TELLING = 3  # so many characters seldom meet by chance
 LONGEST_WORD = 6
 
 
@@ -42,7 +43,7 @@ class Linker:
             synonyms[known.term_ids[term] - 1].append(name)
         self._characters = [set("".join(own)) for own in synonyms]
         self._learned = known.learned
-        self._lexicon = Lexicon([*self._known_by_name, *self._learned, *self._by_name])
+        self._all = WordMatcher([*self._known_by_name, *self._learned, *self._by_name])
         self._listed = WordMatcher(self._by_name)
         self._known_likeness = lru_cache(1 << 12)(NameIndex(synonyms).likeness)
         self._nearest = lru_cache(1 << 12)(self._spelled_like)
@@ -53,14 +54,18 @@ class Linker:
 
     def unlearned_names(self, text: str) -> list[tuple[int, int]]:
         """Where `text` has a listed name that the heads were never taught to find."""
-        key = normalise(text)
-        return [
-            (start, end)
-            for start, end in self._lexicon.find(text)
-            if key[start:end] not in self._learned
-            and (key[start:end] in self._by_name or self._term_named(key[start:end]))
-            and _stands_apart(key, start, end, in_compound=True)
-        ]
+        key, places, covered = normalise(text), [], 0
+        for start, last in sorted(self._all.spans(key), key=lambda span: (span[0], -span[1])):
+            name, end = key[start : last + 1], last + 1
+            if start < covered or splits_word(key, start) or splits_word(key, end):
+                continue
+            if name not in self._learned:
+                if len(name) < TELLING and not _stands_apart(key, start, end, in_compound=True):
+                    continue
+                if name in self._by_name or self._same[self._known_by_name[name]]:
+                    places.append((start, end))
+            covered = end
+        return places
 
     def link(self, mention: str, scores: NDArray[np.float32]) -> tuple[str | None, str]:
         """The listed term if any; and what it has in common with other mentions of its thing.
@@ -77,9 +82,6 @@ class Linker:
                 known = self._known[best - 1]
         term = (known and self._same[known]) or self._nearest(key)
         return term, term or known or key
-
-    def _term_named(self, key: str) -> str | None:
-        return self._same[self._known_by_name[key]]
 
     def _spelled_like(self, key: str) -> str | None:
         """The term whose name is a word of the mention or its end, or is nearly the whole of it."""
