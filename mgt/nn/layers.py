@@ -64,3 +64,13 @@ def replace_dropout(model: nn.Module) -> None:
         for name, child in parent.named_children():
             if type(child) is nn.Dropout:
                 setattr(parent, name, Dropout(child.p).train(child.training))
+
+
+def replace_linear(model: nn.Module) -> None:
+    """Put `Linear` in the place of torch's throughout `model`, with the same weights."""
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if type(child) is nn.Linear:
+                own = Linear(child.in_features, child.out_features, device="meta")
+                own.weight, own.bias = child.weight, child.bias
+                setattr(parent, name, own)

@@ -14,7 +14,7 @@ from mgt.dialogue.mentions.settings import MentionSettings
 from mgt.dialogue.model.encoder import EncoderLayer, layer_runner
 from mgt.errors import InputError
 from mgt.nn.devices import in_compute_dtype
-from mgt.nn.layers import Dropout, replace_dropout
+from mgt.nn.layers import Dropout, replace_dropout, replace_linear
 from mgt.text.collator import WORD_ID
 from mgt.text.lattice import CHARACTER
 from mgt.text.plain import name_key
@@ -96,6 +96,7 @@ class PretrainedEncoder(nn.Module):
         except (TypeError, ValueError) as error:
             raise InputError(f"--encoder {settings.encoder}: {error}") from None
         replace_dropout(model)
+        replace_linear(model)
         if settings.activation_checkpointing:
             model.gradient_checkpointing_enable()
         self.model, self.width = model, model.config.hidden_size
