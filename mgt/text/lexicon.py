@@ -60,10 +60,15 @@ def check_term(term: str, place: str) -> str:
     return term
 
 
+def is_heading(text: str) -> bool:
+    """Whether it reads like the title of a list, or of its first column."""
+    return bool(_TITLE.fullmatch(text))
+
+
 def _is_title(rows: list[list[str]], number: int) -> bool:
     """By its wording, or as the one first line that has no frequency beside it."""
     first, *more = rows[number]
-    if _TITLE.fullmatch(first) or (more and _SECOND_HEADING.fullmatch(more[0])):
+    if is_heading(first) or (more and _SECOND_HEADING.fullmatch(more[0])):
         return True
     have_numbers = (len(row) > 1 and row[1].isdigit() for row in rows[1:])
     return number == 0 and not any(more) and len(rows) > 3 and all(have_numbers)
@@ -81,18 +86,19 @@ class Lexicon:
         """The start and end of each match. None begins or ends inside a Latin word."""
         text, covered = normalise(text), 0
         for start, character in enumerate(text):
-            if start < covered or character not in self._is_term or _splits_word(text, start):
+            if start < covered or character not in self._is_term or splits_word(text, start):
                 continue
             stop = start + 1
             while (
                 stop <= len(text) and (is_term := self._is_term.get(text[start:stop])) is not None
             ):
-                if is_term and not _splits_word(text, stop):
+                if is_term and not splits_word(text, stop):
                     covered = stop
                 stop += 1
             if covered > start:
                 yield start, covered
 
 
-def _splits_word(text: str, place: int) -> bool:
+def splits_word(text: str, place: int) -> bool:
+    """Whether `place` lies inside a Latin word of a normalised text."""
     return 0 < place < len(text) and "a" <= text[place - 1] <= "z" and "a" <= text[place] <= "z"
