@@ -82,7 +82,7 @@ def accuracy(runs, columns):
 
 def model_card():
     def share(part, counts):
-        return f"{counts[part] / counts['of']:.0%}"
+        return f"{counts[part] / counts['of']:.1%}"
 
     kinds, chip, tenths = (
         stored(f"accuracy/{name}.json") for name in ("cases", "chip", "confidence")

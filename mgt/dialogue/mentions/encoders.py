@@ -48,7 +48,9 @@ class LatticeEncoder(nn.Module):
         reach, heads = self.settings.reach, self.settings.heads
         distance = torch.arange(-reach, reach + 1)
         for depth, layer in enumerate(self.layers):
+            assert isinstance(layer, EncoderLayer)
             positions = layer.attention.positions
+            assert positions is not None
             number = torch.arange(heads)
             towards = distance[:, None] * (1 - 2 * (number % 2))
             scale = 2.0**depth * 3.0 ** (number // 2) / 1.5

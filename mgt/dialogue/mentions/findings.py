@@ -40,7 +40,7 @@ def verdicts_of(sightings: Iterable[Sighting], statuses: Sequence[str]) -> Itera
     sides = [[i for i in definite if is_doctors(statuses[i]) == side] for side in (False, True)]
     for (term, _), mentions in things.items():
         given = np.array([sighting.statuses for sighting in mentions])
-        chances = [sighting.probability for sighting in mentions] * (1 - given[:, 0])
+        chances = np.array([sighting.probability for sighting in mentions]) * (1 - given[:, 0])
         if (mentioned := 1 - float(np.prod(1 - chances))) < (
             MENTIONED if term else UNLISTED_MENTIONED
         ):

@@ -102,7 +102,9 @@ def test_fine_tuning_learns_the_users_terms_and_keeps_what_the_model_knew(tmp_pa
     names = {"fever": ["发烧"], "鸡眼": ["长鸡眼"], "咳嗽": ["咳嗽"]}
     answers = {"present": ["有的"], "absent": ["没有"], "past": ["以前犯过"]}
     records = corpus.dialogues(40, 0, names, answers)
-    folder = trained(tmp_path, records, "--init", "default", *assignments(evaluate_every=99))
+    folder = trained(
+        tmp_path, records, "--init", "default", *assignments(evaluate_every=99, precision="fp32")
+    )
     assert statuses_of(folder, "医生：孩子长鸡眼吗？\n患者：以前犯过") == {"鸡眼": "past"}
     assert statuses_of(folder, "孩子发烧，不拉肚子，他爸流鼻涕") == {
         "fever": "present",
