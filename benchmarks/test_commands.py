@@ -28,7 +28,7 @@ COMMANDS = {
 
 def python(*arguments, cwd=ROOT, **environment):
     command, environment = [sys.executable, *arguments], os.environ | environment
-    subprocess.run(command, check=True, capture_output=True, env=environment, cwd=cwd)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment, cwd=cwd)
 
 
 def written(path, dialogues):
