@@ -25,7 +25,7 @@ from lattice_attn.plans import (
     group,
     grouping_of,
 )
-from lattice_attn.torch_private import let_export_save
+from lattice_attn.torch_private import let_export_save, uncompiled
 
 POSITIONS = ("absmin", "fourpos")
 
@@ -320,7 +320,7 @@ class Layout:
         Notes(state["spans"], None, state.pop("blocks"))
         vars(self).update(state, sizes=carrier(state["sizes"], state["spans"].device))
 
-    @torch.compiler.disable
+    @uncompiled
     def _planned_tiles(self) -> TilePlan:
         plan = TilePlan.of(grouping_of(self.spans, self.mask, self.position == "fourpos"))
         return plan if self.spans.is_cpu else plan.map(lambda rows: rows.to(self.device))

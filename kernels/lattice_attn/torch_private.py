@@ -1,6 +1,8 @@
 """All that this package takes from torch's private API, each with the reason."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -10,6 +12,8 @@ softmax_backward = torch._softmax_backward_data
 
 # A device checks the condition itself, so the host does not wait for it.
 assert_on_device = torch._assert_async
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def version_of(x: Tensor) -> int:
@@ -45,3 +49,20 @@ def move_hooks(old: torch.nn.Module, new: torch.nn.Module) -> None:
 def is_exporting() -> bool:
     """In torch 2.11 the public function of this name is also true under torch.compile."""
     return bool(torch.compiler._is_exporting_flag)
+
+
+def uncompiled(function: Function) -> Function:
+    """`torch.compiler.disable`, which as a decorator would double the time of our import."""
+    disabled = torch._disable_dynamo(function)  # it loads the compiler only when called
+
+    @wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        return (disabled if torch.compiler.is_compiling() else function)(*arguments, **named)
+
+    return cast(Function, call)
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, likewise without loading the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function

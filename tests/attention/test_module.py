@@ -1,6 +1,8 @@
 import copy
 import io
 import pickle
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -158,3 +160,8 @@ def test_a_huge_gap_needs_clipped_distances():
     near = Layout.from_spans([0, 4], [0, 4])
     far = Layout.from_spans(places, places, max_distance=4)
     torch.testing.assert_close(layer(x, far), layer(x, near))
+
+
+def test_importing_does_not_load_the_compiler():
+    program = "import sys, lattice_attn; print('torch._dynamo' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

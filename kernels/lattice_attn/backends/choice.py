@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lattice_attn.backends.blocked import passes as blocked
 from lattice_attn.backends.contract import Backend
+from lattice_attn.torch_private import constant_when_compiled
 
 BACKENDS = ("auto", "triton", "torch", "reference")
 TRITON_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
@@ -47,7 +48,7 @@ def _why_not_triton(q: Tensor) -> str:
     return _why_not_on(q.device)
 
 
-@torch.compiler.assume_constant_result
+@constant_when_compiled
 def _why_not_on(device: torch.device) -> str:
     if device.type == "cuda":
         return _why_not_on_gpu(device)

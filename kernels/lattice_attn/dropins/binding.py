@@ -12,7 +12,12 @@ from torch import Tensor, nn
 
 from lattice_attn.checks import require
 from lattice_attn.layout import Layout, check_layout
-from lattice_attn.torch_private import is_exporting, next_node_number, running_node_number
+from lattice_attn.torch_private import (
+    is_exporting,
+    next_node_number,
+    running_node_number,
+    uncompiled,
+)
 
 NO_LAYOUT = (
     "no layout: call the model inside `with lattice_attn.use_layout(model, layout):`, in the same "
@@ -54,7 +59,7 @@ class Binding:
         )
         return layout
 
-    @torch.compiler.disable
+    @uncompiled
     def _with_padding(self, mask: Tensor, padding: Tensor, layer: object) -> Layout:
         """Planning waits for the GPU, so the layers of a stack, which get one mask, do it once."""
         if self._replanned:
