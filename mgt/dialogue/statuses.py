@@ -1,7 +1,7 @@
 """The standard statuses, and the other ways in which people write them."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -31,16 +31,24 @@ def standard_labels(labels: Iterable[Label]) -> tuple[Label, ...]:
 
 
 def with_standard_statuses(dialogue: Dialogue) -> Dialogue:
-    def standard(message: Message) -> Message:
+    return relabelled(dialogue, standard_labels)
+
+
+def relabelled(
+    dialogue: Dialogue, change: Callable[[Iterable[Label]], tuple[Label, ...]]
+) -> Dialogue:
+    """With `change` applied to its labels, whether by span, by window or as a whole."""
+
+    def changed(message: Message) -> Message:
         if not message.spans:
             return message
-        spans = (replace(span, label=standard_labels([span.label])[0]) for span in message.spans)
+        spans = (replace(span, label=change([span.label])[0]) for span in message.spans)
         return replace(message, spans=tuple(spans))
 
     windows, labels = dialogue.windows, dialogue.labels
     return replace(
         dialogue,
-        messages=tuple(map(standard, dialogue.messages)),
-        windows=windows and tuple(replace(w, labels=standard_labels(w.labels)) for w in windows),
-        labels=labels and standard_labels(labels),
+        messages=tuple(map(changed, dialogue.messages)),
+        windows=windows and tuple(replace(w, labels=change(w.labels)) for w in windows),
+        labels=labels and change(labels),
     )

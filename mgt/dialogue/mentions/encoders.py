@@ -34,7 +34,7 @@ class LatticeEncoder(nn.Module):
         nn.init.normal_(self.embedding.weight, std=self.width**-0.5)
         nn.init.normal_(self.seat.weight, std=self.width**-0.5 / 2)
         self.dropout = Dropout(settings.dropout)
-        # Dropout on attention weights costs a CPU a tenth of a step, for no gain here.
+        # Dropout on attention weights is left out, since it slows a step on a CPU.
         self.layers = nn.ModuleList(
             EncoderLayer(settings, attention_dropout=0.0) for _ in range(settings.encoder_layers)
         )

@@ -1,11 +1,11 @@
 """Spans for the mention model to learn from, where a corpus does not mark them all."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from mgt.dialogue.mentions.model import MentionModel
 from mgt.dialogue.mentions.reading import SURE, MentionReader, Sighting
 from mgt.dialogue.mentions.terms import Names, term_by_name
+from mgt.dialogue.statuses import relabelled
 from mgt.dialogue.training.subjects import ANY_TERM
 from mgt.dialogue.training.variations import ANY_STATUS
 from mgt.records import UNLISTED, Dialogue, Label, Message, Span, is_doctors
@@ -15,21 +15,10 @@ from mgt.text.lexicon import Lexicon, normalise
 def renamed(dialogue: Dialogue, terms: Mapping[str, str]) -> Dialogue:
     """With each label's term replaced as `terms` says."""
 
-    def each(labels: Sequence[Label]) -> tuple[Label, ...]:
+    def each(labels: Iterable[Label]) -> tuple[Label, ...]:
         return tuple(Label(terms.get(term, term), status) for term, status in labels)
 
-    return replace(
-        dialogue,
-        messages=tuple(
-            replace(
-                m, spans=m.spans and tuple(replace(s, label=each([s.label])[0]) for s in m.spans)
-            )
-            for m in dialogue.messages
-        ),
-        windows=dialogue.windows
-        and tuple(replace(w, labels=each(w.labels)) for w in dialogue.windows),
-        labels=dialogue.labels and each(dialogue.labels),
-    )
+    return relabelled(dialogue, each)
 
 
 def marked(
