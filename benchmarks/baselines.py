@@ -18,7 +18,7 @@ from mgt.dialogue.readers.dialogues import read_dialogues
 from mgt.dialogue.scoring import fold
 from mgt.dialogue.windows import labelled_windows, window_breaks
 from mgt.records import Label, Mention
-from mgt.spans import brat
+from mgt.spans import corpora
 from mgt.spans.scoring import score_mentions
 from mgt.text.lattice import build_lattice
 
@@ -38,7 +38,7 @@ def aliases(train, names, data):
 
 
 def dictionary(*paths):
-    *splits, data = ([*brat.read_labelled(path)] for path in paths)
+    *splits, data = ([*corpora.read_labelled(path)] for path in paths)
     train = [report for split in splits for report in split]
     text = "\n".join(report.text.lower() for report in train)
     known = _reliable(

@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.measuring import REHEARSAL, sized
-from mgt.spans import brat
+from mgt.spans import corpora
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -87,7 +87,7 @@ def test_train(corpus, measure, tmp_path):
 @pytest.mark.parametrize("count", [1, 50])
 def test_spans_predict(count, span_inputs, measure, tmp_path):
     model, source = map(os.path.abspath, span_inputs)
-    for report in islice(brat.read_texts(Path(source)), count):
+    for report in islice(corpora.read_texts(Path(source)), count):
         (tmp_path / f"{report.id}.txt").write_text(report.text, "utf-8")
     works = {"ours": lambda: python("-m", "mgt", "spans", "predict", tmp_path, "--model", model)}
     workload = f"mgt spans predict, {count} report{'s' * (count > 1)}"

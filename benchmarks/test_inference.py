@@ -9,7 +9,7 @@ import mgt
 from benchmarks import workloads
 from benchmarks.measuring import REHEARSAL
 from lattice_attn import LatticeAttention
-from mgt.spans import brat
+from mgt.spans import corpora
 from mgt.spans.passages import SENTENCE_END
 
 
@@ -34,7 +34,7 @@ def test_extract(count, corpus, measure):
 def test_spans_predict(span_inputs, measure):
     """The plain way is one sentence at a time."""
     folder, source = span_inputs
-    tagger, reports = mgt.SpanTagger.load(folder), list(islice(brat.read_texts(Path(source)), 8))
+    tagger, reports = mgt.SpanTagger.load(folder), list(islice(corpora.read_texts(Path(source)), 8))
     sentences = [s for report in reports for s in SENTENCE_END.split(report.text) if s.strip()]
     works = {
         "ours": lambda: list(tagger.tag_reports(reports)),

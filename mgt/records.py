@@ -5,7 +5,7 @@ would no longer resume.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Role = Literal["doctor", "patient", "ignored"]  # an ignored message only keeps its number
@@ -100,7 +100,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Mention:
-    """An entity at `text[start:end]` of a report."""
+    """An entity at `text[start:end]` of a report, less any `gaps`, which only gold has."""
 
     start: int
     end: int
@@ -108,12 +108,14 @@ class Mention:
     type: str
     code: str | None = None
     confidence: float = 1.0
+    gaps: tuple[tuple[int, int], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
 class Report:
-    """A clinical document and its mentions."""
+    """A document and its mentions. `tokens` are the slices that a CoNLL file parted it into."""
 
     id: str
     text: str
     mentions: tuple[Mention, ...] = ()
+    tokens: tuple[tuple[int, int], ...] = field(default=(), repr=False)

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -27,13 +27,13 @@ from mgt.errors import InputError
 from mgt.io.files import File
 from mgt.io.results import Destination
 from mgt.records import Report
-from mgt.spans import brat
+from mgt.spans import brat, corpora
 from mgt.spans.predictions import PredictionFolder
-from mgt.spans.scoring import score_mentions
+from mgt.spans.scoring import score_by_type, score_mentions
 
 log = logging.getLogger(__name__)
 
-app = Typer(help="Find and code the mentions in clinical reports.", no_args_is_help=True)
+app = Typer(help="Find and code the mentions of entities in text.", no_args_is_help=True)
 
 SCORE_TITLES = {
     "ner": "Recognition",
@@ -47,6 +47,15 @@ class Format(StrEnum):
     jsonl = "jsonl"
     brat = "brat"
     html = "html"
+    bio = "bio"
+    bmes = "bmes"
+    bioes = "bioes"
+    doccano = "doccano"
+    cmeee = "cmeee"
+    cmeee_v1 = "cmeee-v1"
+
+
+BY_SUFFIX = {**Format.__members__, "conll": Format.bio, "json": Format.cmeee}
 
 
 class Precision(StrEnum):
@@ -57,14 +66,24 @@ class Precision(StrEnum):
 
 @app.command()
 def train(
-    data: Annotated[list[Path], Argument(metavar="TRAIN...", help="Brat folders or archives.")],
-    dev: Annotated[list[Path], Option(help="Brat reports that choose the best epoch.")],
+    data: Annotated[
+        list[Path],
+        Argument(metavar="TRAIN...", help="Brat folders or archives, CoNLL files or JSON."),
+    ],
+    dev: Annotated[list[Path], Option(help="Labelled reports that choose the best epoch.")],
     out: Out,
     encoder: Annotated[
         str | None, Option(help="A Hugging Face name or folder. Multilingual BERT if not given.")
     ] = None,
     codes: Annotated[
         Path | None, Option(help="The valid codes, one a line, with any names.")
+    ] = None,
+    lexicon: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE|jieba|mentions",
+            help="Words for the lattice, each with any tag or code beside it. Repeatable.",
+        ),
     ] = None,
     unlabelled: Annotated[list[Path] | None, Option(help="More reports to pre-train on.")] = None,
     recipe: Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")] = None,
@@ -74,29 +93,36 @@ def train(
     device: Device = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Train a model on brat reports."""
-    from mgt.spans.settings import SpanSettings
+    """Train a model on labelled reports."""
+    from mgt.spans.dictionary import MENTIONS, read_words
+    from mgt.spans.settings import SpanSettings, choose_settings
     from mgt.training.settings import parse_assignments, read_recipe, validate
 
     values = (read_recipe(recipe) if recipe else {}) | parse_assignments(assignments or ())
-    settings = validate(SpanSettings, values | ({"encoder": encoder} if encoder else {}))
+    values |= {"encoder": encoder} if encoder else {}
+    validate(SpanSettings, values)  # before a large corpus is read
     training, held_out = (
-        [report for path in paths for report in brat.read_labelled(path, encoding)]
+        [report for path in paths for report in corpora.read_labelled(path, encoding)]
         for paths in (data, dev)
     )
-    texts = [report for path in unlabelled or () for report in brat.read_texts(path, encoding)]
-    valid = brat.read_codes(codes, encoding) if codes else None
+    texts = [report for path in unlabelled or () for report in corpora.read_texts(path, encoding)]
+    valid = brat.read_codes(codes, encoding) if codes else {}
+    known = {*valid, *(m.code for report in training for m in report.mentions if m.code)}
+    words = read_words([name for name in lexicon or () if name != MENTIONS], known, encoding)
+    settings = choose_settings(training, values, valid)
 
     with importing_torch():
-        from mgt.spans.train import train_span_model
+        from mgt.spans.train import SpanCorpus, train_span_model
 
-    train_span_model(training, held_out, out, settings, valid, texts, resume, overwrite, device)
+    corpus = SpanCorpus(training, held_out, texts, valid, words, MENTIONS in (lexicon or ()))
+    train_span_model(corpus, out, settings, resume, overwrite, device)
 
 
 @app.command()
 def predict(
     files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Text files, folders or archives.")
+        list[Path],
+        Argument(metavar="FILE...", help="Text, CoNLL or JSON files, folders or archives."),
     ],
     model: Annotated[str, Option(metavar="DIR|NAME", help="A model's folder or Hub name.")],
     format: Annotated[
@@ -107,21 +133,24 @@ def predict(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace earlier predictions in a folder, or any file.")
     ] = False,
+    lexicon: Annotated[
+        list[Path] | None, Option(help="More words, for a model that was trained with a lexicon.")
+    ] = None,
     resume: ResumeOutput = False,
     skip_bad: SkipBad = False,
     encoding: Encoding = "utf-8",
     precision: Precision = Precision.auto,
     device: Device = None,
 ) -> None:
-    """Find the mentions of each report, and give each a code."""
+    """Find the mentions of each report, and give each a type and any code."""
     from mgt.io.progress import counted
     from mgt.spans.writers import forms
 
-    inputs, skipped = brat.text_files(files, encoding), Skipped()
-    sources = [file.source for file in inputs.values()]
+    inputs, skipped = corpora.text_files(files, encoding), Skipped()
+    sources = [*(file.source for file in inputs), *(lexicon or ())]
     if format is None:
         suffix = output.suffix.lower().lstrip(".") if output else "jsonl"
-        format = Format.__members__.get(suffix, Format.brat)
+        format = BY_SUFFIX.get(suffix, Format.brat)
     destination: Destination | PredictionFolder
     if format != Format.brat:
         destination = Destination(output, sources, overwrite, resume)
@@ -138,14 +167,16 @@ def predict(
         from mgt.spans.tagger import SpanTagger
 
         folder = folder_of(model)
-        tagger = SpanTagger.load(folder, device, precision.value)  # this imports the encoder's code
+        # This imports the encoder's code.
+        tagger = SpanTagger.load(folder, device, precision.value, lexicon or (), encoding)
 
     def work(remaining: Iterable[Report]) -> Iterator[Report]:
         show = output is not None or not sys.stdout.isatty()
         return counted(tagger.tag_reports(remaining), "reports", show)
 
     reports = skipped.check(_reports(inputs, skipped if skip_bad else None))
-    identity = f"{identity_of(folder)} {format} {precision}"
+    words = [path.read_bytes() for path in lexicon or ()]
+    identity = f"{identity_of(folder)} {format} {precision} {words}"
     if isinstance(destination, PredictionFolder):
         destination.write(reports, work, identity, skipped)
     else:
@@ -154,34 +185,33 @@ def predict(
 
 @app.command()
 def score(
-    gold: Annotated[Path, Argument(metavar="GOLD_DIR")],
-    predicted: Annotated[Path, Argument(metavar="PREDICTED_DIR")],
+    gold: Annotated[Path, Argument(metavar="GOLD")],
+    predicted: Annotated[Path, Argument(metavar="PREDICTED")],
     as_json: AsJson = False,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Score predicted .ann files as CANTEMIST's official scorer does."""
-    truth, guess = (brat.read_annotations(path, encoding) for path in (gold, predicted))
-    if not truth.keys() & guess.keys():
-        raise InputError(f"no .ann file in {predicted} has the name of one in {gold}")
+    """Score predicted mentions, in all and by type."""
+    truth, guess = corpora.read_pair(gold, predicted, encoding)
     if missing := truth.keys() - guess.keys():
         log.warning(
             "%d gold reports have no predictions; their mentions count as missed", len(missing)
         )
     if extra := guess.keys() - truth.keys():
         log.warning("%d predicted reports have no gold and are not scored", len(extra))
-    scores = score_mentions(truth, guess)
+    scores, by_type = score_mentions(truth, guess), score_by_type(truth, guess)
     if as_json:
-        print_json(scores)
-    else:
-        print_scores(
-            f"{len(truth):,} reports", {SCORE_TITLES[key]: row for key, row in scores.items()}
-        )
+        print_json({**scores, "by_type": by_type})
+        return
+    print_scores(f"{len(truth):,} reports", {SCORE_TITLES[key]: x for key, x in scores.items()})
+    for task in ("ner", "norm") if len(by_type) > 1 else ():
+        if rows := {kind: own[task] for kind, own in by_type.items() if task in own}:
+            print_scores(f"{SCORE_TITLES[task]}, by type", rows)
 
 
-def _reports(files: Mapping[str, File], skipped: Skipped | None) -> Iterator[Report]:
-    for name, file in files.items():
+def _reports(files: Sequence[File], skipped: Skipped | None) -> Iterator[Report]:
+    for file in files:
         try:
-            yield Report(name, file.exact_text())
+            yield from corpora.texts_of(file)
         except InputError as error:
             if skipped is None:
                 raise

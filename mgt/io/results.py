@@ -47,6 +47,7 @@ class Form(Generic[Result]):
     head: str = ""
     foot: str = ""
     file_prefix: str = ""
+    between: str = ""  # one result and the next
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ def _write_stream(
     with telling_what_remains(lambda: f"the output stops after {count:,} records" * bool(count)):
         stream.write(form.head)
         for _, result in results:
-            print(form.render(result), end="", file=stream, flush=True)
+            print(form.between * bool(count) + form.render(result), end="", file=stream, flush=True)
             count += 1
         stream.write(form.foot)
 
@@ -188,7 +189,8 @@ def _write_file(
             stream.truncate()
         file.write(b"" if kept else head)
         for record, result in finished(records, work):
-            written = form.render(result).encode()
+            written = (form.between * bool(count) + form.render(result)).encode()
+            count += 1
             for stream, content in ((file, written), (journal, entry(record, written))):
                 stream.write(content)
                 stream.flush()

@@ -1,6 +1,8 @@
 """Choices that depend on the machine."""
 
+import ctypes
 import logging
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -59,6 +61,15 @@ def predicting_on(device: torch.device, precision: str) -> Iterator[None]:
 def prediction_tokens(device: torch.device) -> int:
     """The size of a batch: what a CPU's cache holds, or what fills a GPU."""
     return 8192 if device.type == "cpu" else 131_072
+
+
+def release_free_memory() -> None:
+    """On a CPU, the kernels that oneDNN keeps for each shape lie between the freed tensors.
+
+    glibc's heap then cannot shrink by itself, and BERT's grew past 15 GB in one epoch.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def in_compute_dtype(x: Tensor) -> Tensor:

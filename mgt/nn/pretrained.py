@@ -26,6 +26,8 @@ def load_encoder(name: str, dropout: float, with_language_head: bool = False) ->
     try:
         with _quietly():
             config = transformers.AutoConfig.from_pretrained(name)
+            if config.is_encoder_decoder:
+                raise ValueError(f"{config.model_type} has a decoder too; choose one such as BERT")
             # Dropout on attention weights would rule out the fused attention kernel on the CPU.
             rates = dict.fromkeys(["attention_probs_dropout_prob", "attention_dropout"], 0.0)
             rates |= dict.fromkeys(["hidden_dropout_prob", "dropout"], dropout)
@@ -34,9 +36,23 @@ def load_encoder(name: str, dropout: float, with_language_head: bool = False) ->
             has_kernels = hasattr(transformers.PreTrainedModel, "use_kernels")
             options = {"use_kernels": False} if has_kernels else {}
             model = kind.from_pretrained(name, config=config, dtype=torch.float32, **options)
-            return model, transformers.AutoTokenizer.from_pretrained(name)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+            if not tokenizer.is_fast:
+                raise ValueError("it has no fast tokenizer, which says where each token lies")
+            if with_language_head and tokenizer.mask_token_id is None:
+                raise ValueError("it has no mask token, so it cannot be pre-trained")
+            return model, tokenizer
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load the encoder {name}: {str(error).splitlines()[0]}") from None
+
+
+def longest_input(encoder: Any, tokenizer: Any) -> int:
+    """In tokens. XLNet has no limit, and RoBERTa counts its positions from after its padding."""
+    limit = getattr(encoder.config, "max_position_embeddings", -1)
+    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        limit -= padding + 1
+    return min(limit, tokenizer.model_max_length) if limit > 0 else tokenizer.model_max_length
 
 
 def configuration_of(encoder: Any) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class SpanTargets(Movable):
             torch.from_numpy(np.stack(np.divmod(keys, max(total, 1)), 1)),
             torch.from_numpy(np.isin(keys, first * total + last).astype(np.float32)),
             spans,
-            _tokens_inside(spans),
+            tokens_inside(spans),
             torch.from_numpy(table[:, 2:].copy()),
         )
 
@@ -134,15 +134,19 @@ class SpanHeads(nn.Module):
 
     def label(self, states: Tensor, spans: Tensor) -> list[Tensor]:
         """For each part, the log-probabilities of its classes: `[spans, classes]`."""
-        return self._part_scores(states, spans, _tokens_inside(spans))
+        return self._part_scores(states, spans, tokens_inside(spans))
 
     def _edge_logits(self, states: Tensor) -> Tensor:
         return self.edge(F.gelu(self.edge_hidden(states))).float()
 
     def _pair_logits(self, states: Tensor, edges: Tensor, pairs: Tensor) -> Tensor:
         first, last = pairs.unbind(1)
-        start = self.pair_start(states.index_select(0, first))
-        end = self.pair_end(states.index_select(0, last))
+        if len(pairs) > len(states):  # as in training, where each gold edge has many partners
+            start = self.pair_start(states).index_select(0, first)
+            end = self.pair_end(states).index_select(0, last)
+        else:
+            start = self.pair_start(states.index_select(0, first))
+            end = self.pair_end(states.index_select(0, last))
         joint = F.gelu(start + end + start * end + self.pair_length(last - first))
         own = edges[:, 0].index_select(0, first) + edges[:, 1].index_select(0, last)
         return self.pair(joint)[:, 0].float() + own / 2
@@ -170,7 +174,8 @@ def _binary_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, targets, counted, reduction="sum")
 
 
-def _tokens_inside(spans: Tensor) -> Tensor:
+def tokens_inside(spans: Tensor) -> Tensor:
+    """A row for each token of each span: the number of the span, and the token."""
     length = spans[:, 1] - spans[:, 0] + 1
     owner = torch.repeat_interleave(length)
     step = torch.arange(len(owner), device=spans.device) - (length.cumsum(0) - length)[owner]

@@ -2,62 +2,52 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from mgt.errors import InputError
 from mgt.io.delimited import TITLE_LINES, entries_of
 from mgt.io.files import File
-from mgt.io.folders import files_in
 from mgt.io.writing import replacing
 from mgt.records import Mention, Report
 
 log = logging.getLogger(__name__)
 
-ENTITY = re.compile(r"(T\S+)\s+(\S+) (\d{1,18}) (\d{1,18})((?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")
+ENTITY = re.compile(r"(T\S+)\s+(\S+) (\d{1,18} \d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")
 NOTE = re.compile(r"#\S*\s+AnnotatorNotes (\S+)\s*(.*)")
-OTHER_KINDS = tuple("#RAMNE*")  # other notes, relations, attributes, links and events
+LINK = re.compile(r"N\S*\s+\S+ (\S+) [^\s:]+:(\S+)(?:\s.*)?")  # N1 Reference T1 ICD10:R50.9 Fever
+OTHER_KINDS = tuple("#RAME*")  # other notes, relations, attributes and events
+LINE = re.compile(r"\S(?:[^\r\n\v\f\x1c-\x1e\x85\u2028\u2029]*\S)?")
 CODE_HEADINGS = ("code", "codigo", "código")
 SETTINGS = (".conf",)  # brat's own, which lie among the reports
 CANTEMIST_CODED = "cantemist-norm"
 
 
-def read_texts(path: Path, encoding: str = "utf-8") -> Iterator[Report]:
-    """The unlabelled reports in a .txt file, a folder or an archive."""
-    for name, file in text_files([path], encoding).items():
-        yield Report(name, file.exact_text())
+def annotations(files: Sequence[File]) -> Iterator[Report]:
+    """The mentions of each .ann file, with no text. Nothing is compared with the text."""
+    texts, annotated = _texts_and_annotations(files)
+    for name, file in annotated.items():
+        mentions = [mention for _, mention in _entities(file)]
+        if name in texts and any(mention.gaps for mention in mentions):
+            text = texts[name].exact_text()
+            mentions = [_over_line_ends(mention, text) for mention in mentions]
+        yield Report(name, "", tuple(mentions))
 
 
-def text_files(paths: Iterable[Path], encoding: str = "utf-8") -> dict[str, File]:
-    found = (_coded(files_in(path, [".txt"], encoding, [".ann", *SETTINGS])) for path in paths)
-    return _by_name([file for files in found for file in files], ".txt")
-
-
-def read_annotations(path: Path, encoding: str = "utf-8") -> dict[str, list[Mention]]:
-    """The mentions of each .ann file. The text is not read, so nothing is compared with it."""
-    found = _coded(files_in(path, [".ann"], encoding, [".txt", *SETTINGS]))
-    return {
-        name: [mention for _, mention, _ in _entities(file)]
-        for name, file in _by_name(found, ".ann").items()
-    }
-
-
-def read_labelled(path: Path, encoding: str = "utf-8") -> Iterator[Report]:
+def labelled_reports(files: Sequence[File]) -> Iterator[Report]:
     """Reports with their mentions. Those that cannot be learned are logged with file and line."""
-    found = _coded(files_in(path, [".txt", ".ann"], encoding, SETTINGS))
-    texts, annotations = _by_name(found, ".txt"), _by_name(found, ".ann")
-    if not annotations:
-        raise InputError(f"{path}: holds no .ann file")
-    for name in sorted(texts.keys() - annotations.keys()):
+    texts, annotated = _texts_and_annotations(files)
+    for name in sorted(texts.keys() - annotated.keys()):
         log.warning("%s: has no .ann file, so it is left out", texts[name].name)
-    for name, file in annotations.items():
+    for name, file in annotated.items():
         if name not in texts:
             raise InputError(f"{file.name}: no {name}.txt beside it")
         text, mentions, aligned = texts[name].exact_text(), [], True
-        for line, mention, continuous in _entities(file):
-            actual = text[mention.start : mention.end]
-            if not continuous:
+        for line, written in _entities(file):
+            mention, actual = _over_line_ends(written, text), text[written.start : written.end]
+            if mention.gaps:
                 log.warning("%s:%d: a discontinuous mention is left out", file.name, line)
             elif actual.split() != mention.text.split() or not actual.strip():
                 # One shifted offset casts doubt on the rest, and on what looks unmarked.
@@ -77,8 +67,10 @@ def annotations_of(report: Report) -> str:
     """The text of its .ann file."""
     lines = []
     for number, mention in enumerate(report.mentions, 1):
-        text = re.sub(r"[\r\n\t\v\f\x1c-\x1e\x85\u2028\u2029]", " ", mention.text)
-        lines.append(f"T{number}\t{mention.type} {mention.start} {mention.end}\t{text}\n")
+        parts = list(LINE.finditer(mention.text))  # brat takes a fragment for each line
+        offsets = ";".join(f"{mention.start + p.start()} {mention.start + p.end()}" for p in parts)
+        text = " ".join(part[0] for part in parts).replace("\t", " ")
+        lines.append(f"T{number}\t{'_'.join(mention.type.split())} {offsets}\t{text}\n")
         if mention.code is not None:
             lines.append(f"#{number}\tAnnotatorNotes T{number}\t{mention.code}\n")
     return "".join(lines)
@@ -119,35 +111,47 @@ def read_codes(path: Path, encoding: str = "utf-8") -> dict[str, list[str]]:
     return codes
 
 
-def _coded(found: list[File]) -> list[File]:
+def with_codes(found: list[File]) -> list[File]:
     """A CANTEMIST split holds each report three times; only one copy has the codes."""
     return [file for file in found if file.path.parent.name == CANTEMIST_CODED] or found
 
 
-def _by_name(found: list[File], suffix: str) -> dict[str, File]:
+def by_name(files: Iterable[File]) -> dict[str, File]:
     named: dict[str, File] = {}
-    for file in found:
-        own = file.suffix
-        is_wanted = own == suffix or (suffix == ".txt" and own != ".ann")
-        if is_wanted and (other := named.setdefault(file.path.stem, file)) is not file:
+    for file in files:
+        if (other := named.setdefault(file.path.stem, file)) is not file:
             raise InputError(f"{file.name} and {other.name} have one name; rename one")
     return named
 
 
-def _entities(file: File) -> Iterator[tuple[int, Mention, bool]]:
-    """Line number, mention, and whether the mention is continuous."""
-    entities, codes = [], {}
+def _texts_and_annotations(files: Sequence[File]) -> tuple[dict[str, File], dict[str, File]]:
+    annotated = by_name(file for file in files if file.suffix == ".ann")
+    return by_name(file for file in files if file.suffix != ".ann"), annotated
+
+
+def _over_line_ends(mention: Mention, text: str) -> Mention:
+    """Fragments with only space between them are one piece."""
+    return replace(mention, gaps=tuple((a, z) for a, z in mention.gaps if text[a:z].strip()))
+
+
+def _entities(file: File) -> Iterator[tuple[int, Mention]]:
+    """Each with its line number, and once for each of its codes."""
+    entities, notes, links = [], dict[str, list[str]](), dict[str, list[str]]()
     for number, line in enumerate(map(str.strip, file.lines()), 1):
         if entity := ENTITY.fullmatch(line):
             entities.append((number, entity))
         elif note := NOTE.fullmatch(line):
-            codes[note[1]] = note[2] or None
+            notes[note[1]] = [note[2]]
+        elif link := LINK.fullmatch(line):
+            links.setdefault(link[1], []).append(link[2])
         elif line and not line.startswith(OTHER_KINDS):
             raise InputError(
-                f"{file.name}:{number}: not a brat line; "
-                "an entity reads T1<tab>TYPE START END<tab>text"
+                f"{file.name}:{number}: not a brat line; an entity reads "
+                "T1<tab>TYPE START END<tab>text, and its code N1<tab>Reference T1 ICD10:R50.9"
             )
     for number, entity in entities:
-        name, kind, start, end, fragments, text = entity.groups("")
-        end = fragments.split()[-1] if fragments else end
-        yield number, Mention(int(start), int(end), text, kind, codes.get(name)), not fragments
+        name, kind, fragments, text = entity.groups("")
+        spans = sorted(tuple(map(int, part.split())) for part in fragments.split(";"))
+        gaps = tuple((a[1], b[0]) for a, b in pairwise(spans) if a[1] < b[0])
+        for code in (links or notes).get(name, [""]):  # beside links, a note is a remark
+            yield number, Mention(spans[0][0], spans[-1][1], text, kind, code or None, gaps=gaps)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import torch
@@ -53,6 +53,11 @@ class Codebook:
                 named.add(text)
                 known.append(text)
         return cls(names, pattern)
+
+    def with_names(self, more: Mapping[str, Collection[str]]) -> "Codebook":
+        """Those under a key that is no valid code are passed over."""
+        names = {code: known + sorted(more.get(code, ())) for code, known in self.names.items()}
+        return Codebook(names, self._pattern.pattern)
 
     @property
     def sizes(self) -> list[int]:

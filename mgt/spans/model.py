@@ -1,95 +1,159 @@
 """Joint recognition and normalisation: a Hugging Face encoder under the span heads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
+import lattice_attn
 from mgt.errors import InputError
 from mgt.io import model_folder
-from mgt.nn.batching import Movable
-from mgt.nn.layers import replace_dropout
-from mgt.nn.pretrained import Tokenizer, configuration_of, load_encoder, unfilled_encoder
-from mgt.nn.span_heads import SpanHeads, SpanTargets
+from mgt.nn.layers import replace_dropout, replace_linear
+from mgt.nn.pretrained import Tokenizer, configuration_of, unfilled_encoder
+from mgt.nn.span_heads import UNLABELLED, SpanHeads, tokens_inside
+from mgt.records import Mention, Report
+from mgt.spans.batches import PassageBatch, Tokens
 from mgt.spans.codebook import Codebook
+from mgt.spans.dictionary import Dictionary
 from mgt.spans.passages import Frame
 from mgt.spans.settings import SpanSettings
+from mgt.spans.subwords import Splitter
 
 KIND = "joint"  # as model folders name it
 
 
 @dataclass(frozen=True)
-class PassageBatch(Movable):
-    """Questions with their passages, padded to one length."""
+class Scheme:
+    """How a corpus is labelled."""
 
-    ids: Tensor  # [passages, length]
-    types: Tensor
-    visible: Tensor
-    text_tokens: Tensor  # flat places of the passages' own tokens
-    counts: dict[str, int]
-    spans: SpanTargets | None = None
-    masked_ids: Tensor | None = None
+    types: list[str]
+    coded: list[str]  # the types whose mentions have codes
+    overlaps: bool  # whether mentions may share characters
 
     @classmethod
-    def build(cls, passages: Sequence[tuple[Frame, NDArray[np.int64]]], pad: int) -> "PassageBatch":
-        longest = max(len(frame.before) + len(ids) + len(frame.after) for frame, ids in passages)
-        # Few distinct shapes keep the matrix libraries' kernel caches warm.
-        ids, types, visible, is_text = np.zeros((4, len(passages), -(-longest // 8) * 8), np.int64)
-        ids[:] = pad
-        for row, (frame, text) in enumerate(passages):
-            start = len(frame.before)
-            stop = start + len(text) + len(frame.after)
-            ids[row, :stop] = np.r_[frame.before, text, frame.after]
-            types[row, :start], types[row, start:stop] = frame.before_types, frame.passage_type
-            visible[row, :stop] = is_text[row, start : start + len(text)] = 1
-        tensor = torch.from_numpy
-        return cls(tensor(ids), tensor(types), tensor(visible), tensor(np.flatnonzero(is_text)), {})
+    def of(cls, reports: Sequence[Report]) -> "Scheme":
+        mentions = [mention for report in reports for mention in report.mentions]
+        spans = (sorted({(m.start, m.end, m.type) for m in r.mentions}) for r in reports)
+        return cls(
+            sorted({mention.type for mention in mentions}),
+            sorted({mention.type for mention in mentions if mention.code}),
+            any(a[1] > b[0] for own in spans for a, b in pairwise(own)),
+        )
+
+    @classmethod
+    def asked_by(cls, settings: SpanSettings) -> "Scheme":
+        return cls(list(settings.questions), list(settings.questions), True)
+
+
+class WordMarks(nn.Module):
+    """Embeds each word as the mean of its subwords, and marks it and its two ends with its tag."""
+
+    def __init__(self, tags: int, width: int) -> None:
+        super().__init__()
+        self.source, self.tag = nn.Embedding(2, 3 * width), nn.Embedding(tags, 3 * width)
+        nn.init.zeros_(self.source.weight)
+        nn.init.zeros_(self.tag.weight)
+
+    def forward(self, embedded: Tensor, words: Tensor) -> Tensor:
+        rows, (first, last, source, tag, place) = embedded.flatten(0, 1), words.unbind(1)
+        owner, under = tokens_inside(words[:, :2]).unbind(1)
+        own, on_first, on_last = (self.source(source) + self.tag(tag)).chunk(3, 1)
+        own = own.index_add(0, owner, rows[under] / (last - first + 1)[owner, None])
+        rows = rows.index_copy(0, place, own).index_add(0, first, on_first)
+        return rows.index_add(0, last, on_last).view_as(embedded)
 
 
 class SpanModel(nn.Module):
-    """Reads a question and a passage; scores starts, ends, their pairs, and each code's parts."""
+    """Scores a passage's starts, ends and their pairs, and each span's type and code."""
 
     def __init__(
-        self, settings: SpanSettings, encoder: Any, tokenizer: Tokenizer, codebook: Codebook
+        self,
+        settings: SpanSettings,
+        encoder: Any,
+        splitter: Splitter,
+        codebook: Codebook,
+        scheme: Scheme,
+        dictionary: Dictionary | None,
     ) -> None:
         super().__init__()
-        self.settings, self.tokenizer, self.codebook = settings, tokenizer, codebook
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
+        self.settings, self.splitter, self.codebook = settings, splitter, codebook
+        self.scheme, self.dictionary = scheme, dictionary
         if getattr(encoder, "pooler", None) is not None:
             encoder.pooler = None  # never trained here, which DDP would refuse
+        self._configuration, config = configuration_of(encoder), encoder.config
+        self.on_lattice = self._converts(encoder)
         replace_dropout(encoder)
-        self.encoder = encoder
+        replace_linear(encoder)
+        self.encoder, self.marks = encoder, None
+        if dictionary:
+            width = encoder.get_input_embeddings().embedding_dim
+            self.marks = WordMarks(len(dictionary.tags), width)
         self.threshold = 0.5  # the least confidence of a mention; training chooses it
-        self.pad = encoder.config.pad_token_id or 0
+        self.pad = config.pad_token_id or 0
         self.heads = SpanHeads(
-            encoder.config.hidden_size,
+            config.hidden_size,
             settings.head_width,
-            codebook.sizes,
+            codebook.sizes + [len(scheme.types)] * (not settings.questions),
             settings.mention_tokens,
             settings.parts_per == "token",
         )
 
-    @cached_property
-    def frames(self) -> dict[str, Frame]:
-        return {kind: Frame.of(q, self.tokenizer) for kind, q in self.settings.questions.items()}
+    def _converts(self, encoder: Any) -> bool:
+        """Even with no words, that spares the work on padding. Other encoders run as they are."""
+        try:
+            lattice_attn.convert(encoder, "absmin" if self.dictionary else None)
+        except ValueError:
+            if self.dictionary:
+                raise InputError(
+                    "--lexicon needs an encoder of the BERT family: BERT, RoBERTa, XLM-R, ELECTRA, "
+                    f"ERNIE or DistilBERT. {self.settings.encoder} is {encoder.config.model_type}"
+                ) from None
+            return False
+        return True
 
-    def inputs(self, batch: PassageBatch) -> dict[str, Tensor]:
-        inputs = {"input_ids": batch.ids, "attention_mask": batch.visible}
+    @cached_property
+    def frames(self) -> dict[str | None, Frame]:
+        """A pass over the text for each type that has a question, or else one for all types."""
+        questions: dict[Any, Any] = self.settings.questions or {None: None}
+        return {kind: Frame.of(q, self.splitter.tokenizer) for kind, q in questions.items()}
+
+    def classes_of(self, mention: Mention) -> list[int]:
+        """The parts of its code, and last its type, unless a question gives that."""
+        parts = self.codebook.classes_of(mention.code, UNLABELLED)
+        return parts if self.settings.questions else [*parts, self.scheme.types.index(mention.type)]
+
+    def label(self, text: str, asked: str | None, parts: list[Tensor]) -> tuple[str, str | None]:
+        """The type and the code that these scores of `classes_of` stand for."""
+        if asked is None:
+            asked, parts = self.scheme.types[int(parts[-1].argmax())], parts[:-1]
+        if asked not in self.scheme.coded:
+            return asked, None
+        return asked, self.codebook.best(text, parts, self.settings.name_weight)
+
+    def plain_inputs(self, batch: PassageBatch) -> dict[str, Any]:
+        inputs: dict[str, Any] = {"input_ids": batch.ids, "attention_mask": batch.visible}
+        if batch.layout:
+            inputs["layout"] = batch.layout
         if getattr(self.encoder.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = batch.types
         return inputs
 
     def encode(self, batch: PassageBatch) -> Tensor:
-        """The states of the passages' own tokens, end to end: [tokens, hidden]."""
-        states = self.encoder(**self.inputs(batch)).last_hidden_state
+        """The states of the passages' own subwords, end to end: [tokens, hidden]."""
+        inputs = self.plain_inputs(batch)
+        if self.marks:
+            embedded = self.encoder.get_input_embeddings()(inputs.pop("input_ids"))
+            inputs["inputs_embeds"] = self.marks(embedded, batch.words)
+        states = self.encoder(**inputs).last_hidden_state
         return states.flatten(0, 1).index_select(0, batch.text_tokens)
+
+    def batch_of(self, passages: Sequence[tuple[Frame, Tokens]]) -> PassageBatch:
+        return PassageBatch.build(passages, self.pad, self.settings.passage_tokens, self.on_lattice)
 
     def forward(self, batch: PassageBatch) -> dict[str, Tensor]:
         assert batch.spans is not None
@@ -97,35 +161,35 @@ class SpanModel(nn.Module):
         return {"recognition": finding, "normalisation": self.settings.code_weight * labelling}
 
     def save(self, path: Path) -> None:
+        cuts = self.splitter.cuts
         description = {
             "settings": self.settings.model_dump(),
-            "encoder": configuration_of(self.encoder),
-            "tokenizer": self.tokenizer.to_str(),
+            "encoder": self._configuration,
+            "tokenizer": self.splitter.tokenizer.to_str(),
+            "cuts": None if cuts is None else list(cuts.items()),
             "threshold": self.threshold,
+            "scheme": asdict(self.scheme),
             "codes": self.codebook.names,
+            "dictionary": self.dictionary and self.dictionary.describe(),
         }
         model_folder.save(path, KIND, description, self.state_dict())
 
     @classmethod
     def load(cls, path: Path) -> "SpanModel":
-        with model_folder.opened(path, KIND) as (description, weights), torch.random.fork_rng([]):
-            settings = SpanSettings(**description["settings"])
-            encoder = unfilled_encoder(description["encoder"])
-            codebook = Codebook(description["codes"], settings.code_pattern)
-            model = cls(settings, encoder, Tokenizer.from_str(description["tokenizer"]), codebook)
-            model.threshold = description["threshold"]
+        with model_folder.opened(path, KIND) as (stored, weights), torch.random.fork_rng([]):
+            # Format 1 has no cuts, scheme or dictionary, and its passages all overlap.
+            settings = SpanSettings(**{"passages": "overlapping"} | stored["settings"])
+            cuts, scheme, words = map(stored.get, ("cuts", "scheme", "dictionary"))
+            model = cls(
+                settings,
+                unfilled_encoder(stored["encoder"]),
+                Splitter(
+                    Tokenizer.from_str(stored["tokenizer"]), None if cuts is None else dict(cuts)
+                ),
+                Codebook(stored["codes"], settings.code_pattern),
+                Scheme(**scheme) if scheme else Scheme.asked_by(settings),
+                Dictionary(**words) if words else None,
+            )
+            model.threshold = stored["threshold"]
             model.load_state_dict(weights)
         return model.eval()
-
-
-def load_pretrained(settings: SpanSettings, with_language_head: bool) -> tuple[Any, Any]:
-    """The Hugging Face model that `settings.encoder` names, and its tokenizer."""
-    model, tokenizer = load_encoder(settings.encoder, settings.dropout, with_language_head)
-    config = model.config
-    longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", np.inf))
-    if settings.passage_tokens > longest:
-        raise InputError(
-            f"passage_tokens={settings.passage_tokens} is more than the {longest} tokens that "
-            f"{settings.encoder} reads; lower it with --set"
-        )
-    return model, tokenizer

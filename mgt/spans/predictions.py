@@ -1,6 +1,7 @@
 """A folder of predicted brat files, which must never be confused with people's annotations."""
 
 import hashlib
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from mgt.spans import brat
 
 LEDGER = ".mgt-predictions"  # a digest of each .ann file that was written here, and its model
 UNFINISHED = "predictions.partial"
+FILE_NAME = re.compile(r"[^./\\\0][^/\\\0]*")
+LONGEST_NAME = 230  # in bytes, which leaves room for a suffix and a draft's marks
 
 
 class PredictionFolder:
@@ -46,12 +49,13 @@ class PredictionFolder:
         identity: str,
         skipped: Sequence[str],
     ) -> None:
-        names = []
+        names: set[str] = set()
 
         def still_to_do() -> Iterator[Report]:
             done = self._ledger() if self._resume else set()
             for report in reports:
-                names.append(report.id)
+                _check_name(report.id, names)
+                names.add(report.id)
                 brat.has_text(report, self._path, self._encoding)
                 file = self._unfinished / f"{report.id}.ann"
                 entry = file.exists() and self._entry(report, file.read_bytes(), identity)
@@ -66,7 +70,7 @@ class PredictionFolder:
                     ledger.write("\n" + " ".join(self._entry(report, content, identity)))
                 (self._unfinished / f"{report.id}.txt").unlink(missing_ok=True)
                 brat.write(report, self._unfinished, self._encoding)
-            self._finish(names)
+            self._finish(sorted(names))
             list_skipped(self._path / "predictions", skipped)
 
     def _finish(self, names: Sequence[str]) -> None:
@@ -89,6 +93,14 @@ class PredictionFolder:
         path = self._path / LEDGER
         lines = path.read_text("ascii", "replace").splitlines() if path.exists() else []
         return {line.partition(" ")[::2] for line in lines}
+
+
+def _check_name(name: str, taken: set[str]) -> None:
+    """An id from a JSON file can be anything."""
+    is_long = len(name.encode(errors="replace")) > LONGEST_NAME
+    if is_long or name in taken or not FILE_NAME.fullmatch(name):
+        fault = "is that of two reports" if name in taken else "cannot be a file's name"
+        raise InputError(f"the id {name!r:.60} {fault}; change it, or write -o FILE.jsonl")
 
 
 def _digest(name: str, content: bytes) -> str:

@@ -1,16 +1,24 @@
 """The span model's settings."""
 
 import re
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
-from mgt.training.settings import Amount, Count, LoopSettings, Share, Size
+from mgt.records import Report
+from mgt.spans.conll import TOKEN
+from mgt.spans.scoring import TUMOUR
+from mgt.training.settings import Amount, Count, LoopSettings, Share, Size, validate
 
 CANTEMIST_QUESTIONS = {
-    "MORFOLOGIA_NEOPLASIA": "La morfología o histología de las neoplasias hace referencia "
+    TUMOUR: "La morfología o histología de las neoplasias hace referencia "
     "a la forma y estructura de las células tumorales"
 }
+ICD_O = r"(\d{4})/(\d{1,2})(?:/(H))?"
+ANY_CORPUS = {"questions": {}, "epochs": 4, "learning_rate": 5e-5, "empty_rate": 1.0}
+FEWEST_STEPS = 100  # in an epoch, or a small corpus would hardly move the weights
+SMALLEST_BATCH = 256
 
 
 class SpanSettings(LoopSettings):
@@ -22,11 +30,12 @@ class SpanSettings(LoopSettings):
     pretrain_learning_rate: Amount = 5e-5
     head_learning_rate: Amount = 1e-3
     encoder: str = "google-bert/bert-base-multilingual-cased"
-    questions: dict[str, str] = Field(CANTEMIST_QUESTIONS, min_length=1)
-    code_pattern: str = r"(\d{4})/(\d{1,2})(?:/(H))?"
+    questions: dict[str, str] = CANTEMIST_QUESTIONS
+    code_pattern: str = ICD_O
     parts_per: Literal["span", "token"] = "span"
     code_weight: Amount = 1.0
     passage_tokens: Size = 320
+    passages: Literal["sentences", "overlapping"] = "sentences"
     mention_tokens: Size = 64
     head_width: Size = 384
     empty_rate: Share = 0.1
@@ -34,6 +43,11 @@ class SpanSettings(LoopSettings):
     threshold: Share | None = None
     name_weight: Amount = 10.0
     min_reports: Size = 3
+
+    @field_validator("questions", mode="before")
+    @classmethod
+    def _may_be_none(cls, questions: object) -> object:
+        return {} if questions in ("", "none") else questions
 
     @field_validator("code_pattern")
     @classmethod
@@ -45,3 +59,20 @@ class SpanSettings(LoopSettings):
         if not groups:
             raise ValueError("needs one (group) for each part of a code")
         return pattern
+
+
+def choose_settings(
+    train: Sequence[Report], given: Mapping[str, Any], valid_codes: Iterable[str] = ()
+) -> SpanSettings:
+    """`given` over what suits the data. Questions, or CANTEMIST's type alone, keep the preset."""
+    mentions = [mention for report in train for mention in report.mentions]
+    asks = "questions" in given and validate(SpanSettings, given).questions
+    chosen: dict[str, Any] = {}
+    if not asks and {mention.type for mention in mentions} != {TUMOUR}:
+        largest = SpanSettings.model_fields["batch_tokens"].default
+        size = sum(len(TOKEN.findall(report.text)) for report in train) // FEWEST_STEPS
+        chosen = ANY_CORPUS | {"batch_tokens": min(largest, max(size, SMALLEST_BATCH))}
+    codes = {*valid_codes, *(mention.code for mention in mentions if mention.code)}
+    if 2 * sum(bool(re.fullmatch(ICD_O, code)) for code in codes) < len(codes):
+        chosen["code_pattern"] = "(.+)"
+    return validate(SpanSettings, chosen | dict(given))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,35 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mgt.errors import InputError
+from mgt.nn.pretrained import load_encoder, longest_input
 from mgt.records import Report
 from mgt.scores import Scores
+from mgt.spans.batches import PassageBatch
 from mgt.spans.codebook import Codebook
+from mgt.spans.dictionary import HeldOut, Tagged
 from mgt.spans.examples import PassageExamples
-from mgt.spans.model import PassageBatch, SpanModel, load_pretrained
+from mgt.spans.model import Scheme, SpanModel
 from mgt.spans.scoring import score_mentions
 from mgt.spans.settings import SpanSettings
+from mgt.spans.subwords import Splitter
 from mgt.spans.tagger import SpanTagger
 from mgt.training.loop import Run
 from mgt.training.stage import Stage
 
 log = logging.getLogger(__name__)
 
-TASKS = ("norm", "ner")  # the first chooses the epoch
+TASKS = ("norm", "ner")  # the first that the corpus has chooses the epoch
 THRESHOLDS = [step / 20 for step in range(4, 19)]
+
+
+@dataclass(frozen=True)
+class SpanCorpus:
+    train: Sequence[Report]
+    dev: Sequence[Report]
+    unlabelled: Sequence[Report] = ()
+    valid_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    words: Tagged = field(default_factory=dict)
+    mentions_are_words: bool = False
 
 
 class MaskedLanguageModel(nn.Module):
@@ -32,7 +47,7 @@ class MaskedLanguageModel(nn.Module):
 
     def __init__(self, network: Any, model: SpanModel) -> None:
         super().__init__()
-        self.network, self._inputs = network, model.inputs
+        self.network, self._inputs = network, model.plain_inputs
 
     def forward(self, batch: PassageBatch) -> dict[str, Tensor]:
         assert batch.masked_ids is not None
@@ -40,44 +55,63 @@ class MaskedLanguageModel(nn.Module):
             lambda _, inputs: inputs[0].flatten(0, 1).index_select(0, batch.text_tokens)
         ):
             logits = self.network(**self._inputs(batch)).logits
+        if logits.ndim == 3:  # MobileBERT's head reads that layer's weights, and never calls it
+            logits = logits.flatten(0, 1).index_select(0, batch.text_tokens)
         return {"masked tokens": F.cross_entropy(logits.float(), batch.masked_ids, reduction="sum")}
 
 
 def train_span_model(
-    train: Sequence[Report],
-    dev: Sequence[Report],
+    corpus: SpanCorpus,
     out: Path,
     settings: SpanSettings,
-    valid_codes: Mapping[str, Sequence[str]] | None = None,
-    unlabelled: Sequence[Report] = (),
     resume: bool = False,
     overwrite: bool = False,
     device: str | None = None,
 ) -> None:
-    """Train on `train`, and keep in `out` the model that scores best on `dev`."""
+    """Keep in `out` the model that scores best on the corpus's dev reports."""
+    _check(corpus, settings)
     with Run(out, settings, resume, overwrite, device) as run:
-        _train(run, settings, train, dev, unlabelled, valid_codes or {})
+        _train(run, settings, corpus)
 
 
-def _train(
-    run: Run,
-    settings: SpanSettings,
-    train: Sequence[Report],
-    dev: Sequence[Report],
-    unlabelled: Sequence[Report],
-    valid_codes: Mapping[str, Sequence[str]],
-) -> None:
-    _check(train, dev, unlabelled, settings)
-    codebook = Codebook.build(valid_codes, train, settings.code_pattern, settings.min_reports)
-    codes = {mention.code for report in train for mention in report.mentions if mention.code}
-    if invalid := sorted(codes - codebook.names.keys()):
+def _codebook(corpus: SpanCorpus, settings: SpanSettings) -> Codebook:
+    book = Codebook.build(
+        corpus.valid_codes, corpus.train, settings.code_pattern, settings.min_reports
+    )
+    codes = {m.code for report in corpus.train for m in report.mentions if m.code}
+    if invalid := sorted(codes - book.names.keys()):
         log.warning("not among the valid codes, so never predicted: %s", ", ".join(invalid))
+    return book.with_names(corpus.words)
 
-    network, tokenizer = load_pretrained(settings, settings.pretrain_epochs > 0)
+
+def _load(settings: SpanSettings) -> tuple[Any, Any]:
+    network, tokenizer = load_encoder(
+        settings.encoder, settings.dropout, with_language_head=settings.pretrain_epochs > 0
+    )
+    if settings.passage_tokens > (longest := longest_input(network.base_model, tokenizer)):
+        raise InputError(
+            f"passage_tokens={settings.passage_tokens} is more than the {longest} tokens that "
+            f"{settings.encoder} reads; lower it with --set"
+        )
     network.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
     if settings.activation_checkpointing:
         network.gradient_checkpointing_enable({"use_reentrant": False})
-    model = SpanModel(settings, network.base_model, tokenizer.backend_tokenizer, codebook)
+    return network, tokenizer
+
+
+def _train(run: Run, settings: SpanSettings, corpus: SpanCorpus) -> None:
+    train, dev, unlabelled = corpus.train, corpus.dev, corpus.unlabelled
+    codebook, held_out = _codebook(corpus, settings), None
+    if corpus.words or corpus.mentions_are_words:
+        held_out = HeldOut(corpus.words, train, corpus.mentions_are_words, settings.min_reports)
+    network, tokenizer = _load(settings)
+    backend = tokenizer.backend_tokenizer
+    if run.began_in > 1:
+        splitter, scheme = Splitter.learn(backend, train), Scheme.of(train)
+    else:
+        splitter, scheme = Splitter(backend, None), Scheme.asked_by(settings)
+    dictionary = held_out.whole if held_out else None
+    model = SpanModel(settings, network.base_model, splitter, codebook, scheme, dictionary)
     if settings.compile:
         model.encoder.compile()
 
@@ -86,7 +120,8 @@ def _train(
         model.threshold = min(thresholds)
         found = run.share(SpanTagger(model, run.device, settings.precision).tag_reports, dev)
         model.threshold, scores = best_threshold(dev, found, thresholds)
-        return {f"{name} F1": scores[name]["f1"] for name in TASKS} | {"threshold": model.threshold}
+        f1 = {f"{name} F1": scores[name]["f1"] for name in TASKS if name in scores}
+        return f1 | {"threshold": model.threshold}
 
     stages = []
     if settings.pretrain_epochs:
@@ -101,7 +136,7 @@ def _train(
                 partial(texts.collate_masked, mask_id=tokenizer.mask_token_id),
             )
         )
-    examples = PassageExamples(model, train, settings.empty_rate)
+    examples = PassageExamples(model, train, settings.empty_rate, held_out)
     stages.append(
         Stage(
             "train",
@@ -111,10 +146,11 @@ def _train(
             examples.plan,
             examples.collate,
             evaluate,
-            {"heads.": settings.head_learning_rate},
+            dict.fromkeys(["heads.", "marks."], settings.head_learning_rate),
         )
     )
-    run.fit(stages, model.save, [*train, *dev, *unlabelled, codebook.codes])
+    words = [dictionary.describe()] if dictionary else []
+    run.fit(stages, model.save, [*train, *dev, *unlabelled, codebook.codes, *words])
 
 
 def best_threshold(
@@ -130,25 +166,21 @@ def best_threshold(
     for threshold in thresholds:
         kept = ([m for m in report.mentions if m.confidence >= threshold] for report in found)
         scores[threshold] = score_mentions(truth, dict(zip(truth, kept, strict=True)))
-    best = max(scores, key=lambda t: (sum(scores[t][name]["f1"] for name in TASKS), -abs(t - 0.5)))
+    totals = {t: sum(own[name]["f1"] for name in TASKS if name in own) for t, own in scores.items()}
+    best = max(totals, key=lambda threshold: (totals[threshold], -abs(threshold - 0.5)))
     return best, scores[best]
 
 
-def _check(
-    train: Sequence[Report],
-    dev: Sequence[Report],
-    unlabelled: Sequence[Report],
-    settings: SpanSettings,
-) -> None:
-    types = {mention.type for report in train for mention in report.mentions}
+def _check(corpus: SpanCorpus, settings: SpanSettings) -> None:
+    types = {mention.type for report in corpus.train for mention in report.mentions}
     if not types:
         raise InputError("the training reports have no usable mention")
-    if not dev:
+    if not corpus.dev:
         raise InputError("there is no usable dev report")
-    if unasked := sorted(types - settings.questions.keys()):
+    if settings.questions and (unasked := sorted(types - settings.questions.keys())):
         raise InputError(
             f"no question for the entity type {', '.join(unasked)}. Give each type its "
-            f"definition: --set 'questions.{unasked[0]}=...'"
+            f"definition, as in --set 'questions.{unasked[0]}=...', or give no question at all"
         )
-    if unlabelled and not settings.pretrain_epochs:
+    if corpus.unlabelled and not settings.pretrain_epochs:
         raise InputError("unlabelled reports are for pre-training: add --set pretrain_epochs=1")

@@ -1,21 +1,29 @@
-"""The forms of a report's mentions in one file: JSON Lines and a page."""
+"""The forms of reports' mentions in one file."""
 
-from dataclasses import asdict
+from functools import partial
 
-from mgt.io.escaping import json_line
 from mgt.io.page import Mark, page_form, page_parts, pieces_of
 from mgt.io.results import Form
 from mgt.records import Report
+from mgt.spans import conll, json_spans
+
+OWN_LINES = r'\{"id": "([^"\\]|\\.)*", "mentions": \[(\]\}|\{"start[^\n]*"confidence)'
+LIKE_GOLD = "(?!)"  # nothing tells such a file from people's labels, so it takes --overwrite
 
 
 def forms() -> dict[str, Form[Report]]:
-    mark = r'\{"id": "([^"\\]|\\.)*", "mentions": \[(\]\}|\{"start[^\n]*"confidence)'
-    return {"jsonl": Form(_json, mark), "html": page_form("Mentions", _section)}
+    def cmeee(includes_end: bool) -> Form[Report]:
+        entry = partial(json_spans.cmeee_entry, includes_end=includes_end)
+        return Form(entry, LIKE_GOLD, head="[\n", between=",\n", foot="\n]\n")
 
-
-def _json(report: Report) -> str:
-    mentions = [asdict(m) | {"confidence": round(m.confidence, 4)} for m in report.mentions]
-    return json_line({"id": report.id, "mentions": mentions})
+    return {
+        "jsonl": Form(json_spans.own_line, OWN_LINES),
+        "html": page_form("Mentions", _section),
+        "doccano": Form(json_spans.doccano_line, LIKE_GOLD),
+        "cmeee": cmeee(includes_end=False),
+        "cmeee-v1": cmeee(includes_end=True),
+        **{name: Form(partial(conll.lines_of, scheme=name), LIKE_GOLD) for name in conll.SCHEMES},
+    }
 
 
 def _section(report: Report) -> str:

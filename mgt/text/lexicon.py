@@ -37,6 +37,11 @@ def normalise(text: str) -> str:
 
 def read_lexicon(path: str | Path, encoding: str = "utf-8") -> list[str]:
     """A term on each line. Further columns are ignored, as is a frequency after a space."""
+    return [term for term, _ in read_entries(path, encoding)]
+
+
+def read_entries(path: str | Path, encoding: str = "utf-8") -> list[tuple[str, list[str]]]:
+    """Each term of a list, and what stands beside it."""
     rows = entries_of(File.at(Path(path), encoding))
     above = max(
         (n for n in range(min(TITLE_LINES, len(rows) - 1)) if _is_title(rows, n)), default=-1
@@ -48,7 +53,11 @@ def read_lexicon(path: str | Path, encoding: str = "utf-8") -> list[str]:
         log.warning("%s: %r is taken as a total and not read", path, rows.pop()[0])
     tagged = sum(bool(re.search(f" ({_TAGS})$", term)) for term, *_ in rows)
     columns = _ANY_JIEBA_COLUMNS if 2 * tagged > len(rows) else _JIEBA_COLUMNS
-    return [check_term(t if more else columns.sub("", t), str(path)) for t, *more in rows]
+    entries = []
+    for first, *more in rows:
+        term = first if more else columns.sub("", first)
+        entries.append((check_term(term, str(path)), more or first[len(term) :].split()))
+    return entries
 
 
 def check_term(term: str, place: str) -> str:

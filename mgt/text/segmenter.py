@@ -41,9 +41,13 @@ class LexiconSegmenter(Segmenter):
 @cache
 def proper_names() -> frozenset[str]:
     """The words that jieba's dictionary tags as the name of a person or place."""
+    return frozenset(word for word, tag in jieba_entries() if tag.startswith(("nr", "ns")))
+
+
+def jieba_entries() -> list[tuple[str, str]]:
+    """The words of jieba's dictionary, each with its part of speech."""
     with _jieba().get_dict_file() as file:
-        entries = map(str.split, file.read().decode().splitlines())
-        return frozenset(word for word, _, tag in entries if tag.startswith(("nr", "ns")))
+        return [(word, tag) for word, _, tag in map(str.split, file.read().decode().splitlines())]
 
 
 @cache

@@ -17,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from mgt.errors import InputError, TrainingError
 from mgt.io.progress import progress_bar
-from mgt.nn.devices import choose_device, computing_on
+from mgt.nn.devices import choose_device, computing_on, release_free_memory
 from mgt.training.checkpoint import Position, identity_of
 from mgt.training.folder import CURVE_SUFFIX, RunFolder
 from mgt.training.optimiser import Optimiser
@@ -185,6 +185,8 @@ class Run:
                 if last or checkpoint_due or at.step % REPORT_STEPS == 0:
                     losses += [self._report(stage, unread)] * len(unread)
                     unread.clear()
+                    if self.device.type == "cpu":
+                        release_free_memory()
                     bar.update(task, description=f"{title} loss {losses[-1]:.3f}")
                 if checkpoint_due:
                     self._write_checkpoint(optimiser)

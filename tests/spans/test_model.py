@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from mgt import Mention, SpanTagger
 from mgt.records import Report
-from mgt.spans import brat
+from mgt.spans import brat, corpora
 from mgt.spans.codebook import Codebook
 from mgt.spans.passages import overlapping
 from mgt.spans.settings import SpanSettings
@@ -125,7 +125,7 @@ def model(folder):
 
 def test_nested_long_and_accented_mentions_go_out_to_brat_and_back(folder, model, tmp_path):
     mgt("spans", "predict", folder / "test", "--model", model, "-o", tmp_path)
-    found = {r.id: r for r in brat.read_labelled(tmp_path)}
+    found = {r.id: r for r in corpora.read_labelled(tmp_path)}
     expected = report("long", 120)
     assert found["long"].text == expected.text
     assert sorted(found["long"].mentions, key=repr) == sorted(expected.mentions, key=repr)
@@ -162,7 +162,7 @@ def test_a_full_disk_or_a_bad_report_leaves_whole_reports_and_a_way_on(model, tm
     with mock.patch.object(SpanTagger, "_tag") as tag:
         mgt(*command, "--resume", "--skip-bad")
     tag.assert_not_called()
-    assert [report.id for report in brat.read_labelled(out)] == ["a", "b"]
+    assert [report.id for report in corpora.read_labelled(out)] == ["a", "b"]
     assert "c.txt" in (out / "predictions.skipped").read_text()
 
 
@@ -201,9 +201,12 @@ def test_a_corpus_with_its_own_types_and_codes(folder, tmp_path):
     brat.write(Report("a", text, own), tmp_path / "train")
     (tmp_path / "encoder").symlink_to(folder / "encoder")
     arguments = training(tmp_path, tmp_path / "model")
-    assert "no question for the entity type Cancer, Sign" in refusal(*arguments)
-    arguments += ("--set", "questions.Cancer=tumor", "--set", "questions.Sign=Acude a revisión")
-    assert "does not fit the setting code_pattern" in refusal(*arguments)
+    arguments += ("--set", "questions.Cancer=tumor")
+    assert "no question for the entity type Sign" in refusal(*arguments)
+    arguments += ("--set", "questions.Sign=Acude a revisión")
+    assert "does not fit the setting code_pattern" in refusal(
+        *arguments, "--set", "code_pattern=(C)"
+    )
     settings = assignments(
         code_pattern=r"(\w+)\.(\d)",
         parts_per="token",
