@@ -28,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--corpus", help="dialogues to take the turns from, in any supported format")
     parser.addoption("--span-model", help="a folder from `mgt spans train`")
     parser.addoption("--reports", help="reports for that model to read")
+    parser.addoption("--plain-model", help="the same span model, trained with no lexicon")
     parser.addoption("--release", help="a built checkout of release 0.1.0, to time beside")
     parser.addoption("--without", action="append", default=[], help="a peer to leave out")
     parser.addoption("--record", action="store_true", help="store the rows in benchmarks/results")

@@ -31,6 +31,14 @@ def python(*arguments, cwd=ROOT, **environment):
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment, cwd=cwd)
 
 
+def in_release(release, *arguments):
+    python(
+        *arguments,
+        cwd=release,
+        PYTHONPATH=os.pathsep.join(map(str, [release, release / "kernels"])),
+    )
+
+
 def written(path, dialogues):
     """As JSON Lines, with their span labels."""
     with path.open("w", encoding="utf-8") as file:
@@ -70,8 +78,7 @@ def test_many_dialogues(command, count, corpus, release, measure, tmp_path):
     options = {"extract": ["--format", "jsonl"], "evaluate": ["--json"]}[command]
     works = {"ours": partial(python, "-m", "mgt", command, path, *options)}
     if release:
-        packages = os.pathsep.join([str(release), str(release / "kernels")])
-        works["release 0.1.0"] = partial(works["ours"], cwd=release, PYTHONPATH=packages)
+        works["release 0.1.0"] = partial(in_release, release, *works["ours"].args)
     measure(f"mgt {command}, {count:,} dialogues", works, memory=False, once=True)
 
 
@@ -85,10 +92,24 @@ def test_train(corpus, measure, tmp_path):
 
 
 @pytest.mark.parametrize("count", [1, 50])
-def test_spans_predict(count, span_inputs, measure, tmp_path):
-    model, source = map(os.path.abspath, span_inputs)
-    for report in islice(corpora.read_texts(Path(source)), count):
+def test_spans_predict(count, span_inputs, release, measure, tmp_path, tmp_path_factory):
+    model, source = (Path(path).resolve() for path in span_inputs)
+    for report in islice(corpora.read_texts(source), count):
         (tmp_path / f"{report.id}.txt").write_text(report.text, "utf-8")
-    works = {"ours": lambda: python("-m", "mgt", "spans", "predict", tmp_path, "--model", model)}
-    workload = f"mgt spans predict, {count} report{'s' * (count > 1)}"
-    measure(workload, works, memory=False, once=count > 1)
+    command = "-m", "mgt", "spans", "predict", tmp_path, "--model"
+    works = {"ours": partial(python, *command, model)}
+    if release:
+        older = in_first_format(model, tmp_path_factory.mktemp("model"))
+        works["release 0.1.0"] = partial(in_release, release, *command, older)
+    measure(f"mgt spans predict, {count} report{'s' * (count > 1)}", works, memory=False)
+
+
+def in_first_format(model, folder):
+    """The same weights, for release 0.1.0. The model must have questions and no lexicon."""
+    description = json.loads((model / "model.json").read_bytes()) | {"format_version": 1}
+    for newer in ("cuda_graphs", "min_reports", "passages"):
+        del description["settings"][newer]
+    (folder / "model.json").write_text(json.dumps(description))
+    for weights in model.glob("*.safetensors"):
+        (folder / weights.name).symlink_to(weights)
+    return folder

@@ -41,3 +41,17 @@ def test_spans_predict(span_inputs, measure):
         "plain": lambda: [tagger.predict(sentence) for sentence in sentences],
     }
     measure(f"spans predict, for each of {len(reports)} reports", works, len(reports), memory=False)
+
+
+def test_spans_lexicon(span_inputs, request, measure):
+    """`one type` is the model with no lexicon, with all but one of its types cut off."""
+    if not (plain := request.config.getoption("--plain-model")):
+        pytest.skip("needs --plain-model")
+    folders = {"ours": span_inputs[0], "no lexicon": plain, "one type": plain}
+    taggers = {name: mgt.SpanTagger.load(folder) for name, folder in folders.items()}
+    typing = taggers["one type"].model.heads.parts[-1]
+    typing.weight.data, typing.bias.data = typing.weight[:1], typing.bias[:1]
+    reports = list(islice(corpora.read_texts(span_inputs[1]), 100))
+    works = {name: lambda x=x: list(x.tag_reports(reports)) for name, x in taggers.items()}
+    title = f"spans predict with a lexicon and {len(taggers['ours'].model.scheme.types)} types"
+    measure(f"{title}, for each of {len(reports)} texts", works, len(reports), False, list(works))

@@ -23,3 +23,12 @@ def test_dropout(measure):
 def test_linear(measure):
     works = {"ours": partial(layers.Linear(256, 768), X), "torch": partial(nn.Linear(256, 768), X)}
     measure("a linear layer on 4,096 x 256, in fp32", works, memory=False)
+
+
+@pytest.mark.skipif(not layers.has_bf16(), reason="needs a CPU with bf16")
+@torch.no_grad()
+def test_packed_linear(measure):
+    plain, x = nn.Linear(768, 3072).bfloat16(), torch.randn(2560, 768).bfloat16()
+    works = {"ours": layers.PackedLinear(plain, True), "torch": nn.Sequential(plain, nn.GELU())}
+    works = {name: partial(layer, x) for name, layer in works.items()}
+    measure("a linear layer with GELU on 2,560 x 768, in bf16", works, memory=False)

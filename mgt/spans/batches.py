@@ -16,6 +16,7 @@ from mgt.spans.passages import Frame
 
 MAX_DISTANCE = 64  # beyond it, the encoder's absolute positions are enough
 NO_WORDS = np.zeros((0, 4), np.int64)
+PLACES = np.array([1, 1, 0, 0])  # the columns of a word that count tokens
 
 
 class Tokens(NamedTuple):
@@ -27,7 +28,7 @@ class Tokens(NamedTuple):
     def part(self, start: int, stop: int) -> "Tokens":
         first = self.words[:, 0]
         words = self.words[first.searchsorted(start) : first.searchsorted(stop)]
-        return Tokens(self.ids[start:stop], words[words[:, 1] < stop] - [start, start, 0, 0])
+        return Tokens(self.ids[start:stop], words[words[:, 1] < stop] - start * PLACES)
 
     @classmethod
     def of(cls, ids: NDArray[np.int64], words: NDArray[np.int64]) -> "Tokens":
@@ -36,9 +37,7 @@ class Tokens(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Tokens"]) -> "Tokens":
         starts = np.cumsum([0, *(len(part.ids) for part in parts[:-1])])
-        words = [
-            part.words + np.array([at, at, 0, 0]) for part, at in zip(parts, starts, strict=True)
-        ]
+        words = [part.words + at * PLACES for part, at in zip(parts, starts, strict=True)]
         return cls(np.concatenate([part.ids for part in parts]), np.concatenate(words))
 
 
@@ -81,5 +80,6 @@ class PassageBatch(Movable):
         layout = None
         if on_lattice:
             layout = Layout.from_padded(head, tail, visible == 0, max_distance=MAX_DISTANCE)
-        arrays = ids, types, visible, np.flatnonzero(is_text), np.concatenate(words)
-        return cls(*map(torch.from_numpy, arrays), layout, {})  # type: ignore[call-arg]
+        tensor, text_tokens = torch.from_numpy, torch.from_numpy(np.flatnonzero(is_text))
+        inputs = tensor(ids), tensor(types), tensor(visible)
+        return cls(*inputs, text_tokens, tensor(np.concatenate(words)), layout, {})

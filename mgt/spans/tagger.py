@@ -10,6 +10,7 @@ from mgt.errors import InputError
 from mgt.io.hub import folder_of
 from mgt.nn.batching import under_budget
 from mgt.nn.devices import choose_device, computing_on
+from mgt.nn.layers import pack_linear
 from mgt.records import Mention, Report
 from mgt.spans.batches import NO_WORDS, Tokens
 from mgt.spans.dictionary import read_words
@@ -62,7 +63,10 @@ class SpanTagger:
             words = read_words(files, model.codebook.names, encoding)
             model.dictionary = model.dictionary.extended(words)
             model.codebook = model.codebook.with_names(words)
-        return cls(model, choose_device(device), precision)
+        chosen = choose_device(device)
+        if chosen.type == "cpu" and precision != "fp32" and model.on_lattice:
+            pack_linear(model.encoder)
+        return cls(model, chosen, precision)
 
     def predict(self, text: str) -> list[Mention]:
         """The mentions of one text, in order."""
