@@ -24,7 +24,7 @@ SMALLEST_BATCH = 256
 class SpanSettings(LoopSettings):
     """The defaults are CANTEMIST's preset."""
 
-    epochs: Count = 4
+    epochs: Count = 6
     batch_tokens: Size = 2048
     learning_rate: Amount = 1e-4
     pretrain_learning_rate: Amount = 5e-5

@@ -29,6 +29,7 @@ from mgt.training.stage import Stage
 log = logging.getLogger(__name__)
 
 TASKS = ("norm", "ner")  # the first that the corpus has chooses the epoch
+FIRST_FORMATS_EPOCHS = 4  # the default under which a checkpoint of format 1 began
 THRESHOLDS = [step / 20 for step in range(4, 19)]
 
 
@@ -71,6 +72,8 @@ def train_span_model(
     """Keep in `out` the model that scores best on the corpus's dev reports."""
     _check(corpus, settings)
     with Run(out, settings, resume, overwrite, device) as run:
+        if run.began_in == 1 and "epochs" not in settings.model_fields_set:
+            run.settings = settings = settings.model_copy(update={"epochs": FIRST_FORMATS_EPOCHS})
         _train(run, settings, corpus)
 
 
