@@ -63,6 +63,20 @@ def test_a_span_model():
     assert (mention.text, mention.code) == ("metástasis", "8000/6")
 
 
+def test_a_span_models_checkpoint(tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
+    monkeypatch.chdir(shutil.copytree(STORED / "joint-unfinished", tmp_path / "run"))
+    sizes = assignments(passage_tokens=64, mention_tokens=14, head_width=8, batch_tokens=256)
+    loop = assignments(precision="fp32", dropout=0, adam_epsilon=1e-5, evaluate_every=4)
+    files = "train.tar.gz", "--dev", "train.tar.gz", "--encoder", "encoder", "--out", "out"
+    question = "--set", "questions.MORFOLOGIA_NEOPLASIA=tumor"
+    assert (
+        "epoch 4/4" in attempt("spans", "train", *files, *sizes, *loop, *question, "--resume").err
+    )
+    weights = SpanTagger.load("out", "cpu").model.heads.edge.weight[0, :3].tolist()
+    assert weights == pytest.approx([-0.106576, -0.261601, 0.258157], abs=1e-5)
+
+
 def test_pickled_modules_and_layouts():
     layouts = torch.load(STORED / "layouts.pt")
     stored = torch.load(STORED / "modules.pt", weights_only=False)
