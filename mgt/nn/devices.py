@@ -15,6 +15,7 @@ from mgt.errors import InputError
 
 log = logging.getLogger(__name__)
 
+BATCHES_AT_ONCE = 4  # of prediction, which are read ahead and planned together
 # Left to itself, torch prefers cuDNN's attention on new GPUs, which plans anew for every shape.
 ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 

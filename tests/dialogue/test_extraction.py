@@ -72,6 +72,8 @@ def test_evaluate(learned, tmp_path):
         > 0.95
     )
     assert "发热" in mgt("evaluate", path, "--model", learned, "--by", "term")
+    sure = json.loads(mgt("evaluate", path, "--model", learned, "--json", "--min-confidence", 1))
+    assert sure["full"]["recall"] < 0.5
     (bare := tmp_path / "bare.txt").write_text("医生：你好", "utf-8")
     assert "has no labels" in refusal("evaluate", bare, "--model", learned)
 

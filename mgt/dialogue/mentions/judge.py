@@ -14,6 +14,7 @@ from mgt.dialogue.scoring import Comparison, Pair, final_labels, scorable
 from mgt.dialogue.statuses import standard_labels
 from mgt.dialogue.windows import LabelledTurns, labelled_windows, window_breaks
 from mgt.nn.batching import under_budget
+from mgt.nn.devices import BATCHES_AT_ONCE
 from mgt.records import Dialogue, Label, is_doctors
 from mgt.text.plain import name_key
 
@@ -55,7 +56,8 @@ class MentionJudge:
         return self._model.prepare(scorable(dialogue), window_breaks(dialogue))
 
     def read(self, dialogues: Iterable[Prepared]) -> Iterator[Reading]:
-        for group in under_budget(dialogues, lambda d: len(d.ids), 4 * self._reader.batch_tokens):
+        budget = BATCHES_AT_ONCE * self._reader.batch_tokens
+        for group in under_budget(dialogues, lambda d: len(d.ids), budget):
             for prepared, sightings in zip(group, self._reader.read(group), strict=True):
                 dialogue = prepared.dialogue
                 windows = labelled_windows(dialogue, prepared.lattice)

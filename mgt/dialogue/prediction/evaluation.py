@@ -9,12 +9,15 @@ from mgt.dialogue.scoring import Comparison, final_labels, fold, scorable
 from mgt.dialogue.statuses import standard_labels
 from mgt.dialogue.windows import labelled_windows, window_breaks
 from mgt.nn.batching import under_budget
+from mgt.nn.devices import BATCHES_AT_ONCE
 from mgt.records import Dialogue
 
 
 class Judge:
-    def __init__(self, model: MGT, beam: int | None = None, precision: str = "auto") -> None:
-        self._reader = Reader(model, beam, precision)
+    def __init__(
+        self, model: MGT, beam: int | None = None, precision: str = "auto", floor: float = 0.0
+    ) -> None:
+        self._reader, self._floor = Reader(model, beam, precision), floor
 
     def prepare(self, dialogue: Dialogue) -> tuple[Dialogue, Encoded]:
         dialogue = scorable(dialogue)
@@ -23,7 +26,7 @@ class Judge:
     def compare(self, dialogues: Iterable[tuple[Dialogue, Encoded]]) -> Iterator[Comparison]:
         reader = self._reader
         for group in under_budget(
-            dialogues, lambda pair: len(pair[1].ids), 4 * reader.batch_tokens
+            dialogues, lambda pair: len(pair[1].ids), BATCHES_AT_ONCE * reader.batch_tokens
         ):
             plans, gold = [], [labelled_windows(d, encoded.lattice) for d, encoded in group]
             for (dialogue, encoded), windows in zip(group, gold, strict=True):
@@ -38,7 +41,12 @@ class Judge:
             for (dialogue, _), windows, (scored, folded), readings in zip(
                 group, gold, plans, reader.read(requests), strict=True
             ):
-                found = {reading.turns: standard_labels(reading.labels) for reading in readings}
+                found = {
+                    reading.turns: standard_labels(
+                        label for label, chance in reading.labels.items() if chance >= self._floor
+                    )
+                    for reading in readings
+                }
                 yield Comparison(
                     [(w.labels, found[turns]) for w, turns in zip(windows, scored, strict=True)],
                     (final_labels(dialogue, windows), fold(found[turns] for turns in folded)),

@@ -15,9 +15,8 @@ from mgt.dialogue.prediction.focus import Focus, focus_of
 from mgt.dialogue.prediction.reading import Reader
 from mgt.dialogue.scoring import Comparison
 from mgt.nn.batching import under_budget
+from mgt.nn.devices import BATCHES_AT_ONCE
 from mgt.records import Dialogue, Finding
-
-BATCHES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -71,5 +70,5 @@ class DecoderPredictor:
                 yield Result(dialogue, findings, focus)
 
     def compare(self, dialogues: Iterable[Dialogue]) -> Iterator[Comparison]:
-        judge = Judge(self.reader.model, self.reader.beam)
+        judge = Judge(self.reader.model, self.reader.beam, floor=self._floor)
         return judge.compare(map(judge.prepare, dialogues))
