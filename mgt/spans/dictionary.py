@@ -100,6 +100,11 @@ def read_words(
         else:
             entries = read_entries(name, encoding)
         for word, cells in entries:
+            if (
+                word in codes and cells and not any(cell in codes for cell in cells)
+            ):  # as in a list of codes
+                tagged.setdefault(word, set()).update(filter(None, cells))
+                continue
             tags = [c for c in cells if c in codes] or [c for c in cells if c and not _is_number(c)]
             tagged.setdefault(tags[0] if tags else "", set()).add(word)
     return tagged

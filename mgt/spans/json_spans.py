@@ -1,5 +1,6 @@
 """Texts with their spans in JSON: as CMeEE and doccano write them, and as `predict` does."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ SUFFIXES = (".json", ".jsonl")
 TEXT, SPANS = ("text", "data"), ("mentions", "entities", "label", "labels", "spans")
 START, END = ("start", "start_idx", "start_offset"), ("end", "end_idx", "end_offset")
 TYPE, WORDS = ("type", "label"), ("text", "entity")
+OFFSET = re.compile(r"[0-9]{1,15}(\.0)?")  # it may have passed through a table
 
 
 def read(file: File, needs_labels: bool, needs_text: bool = True) -> Iterator[Report]:
@@ -70,9 +72,11 @@ def _mention(span: Any, text: str | None, place: str) -> Mention:
         span = dict(zip(("start", "end", "type"), span, strict=True))
     fields = span if isinstance(span, dict) else {}
     start, end, kind, words = (_first(fields, keys) for keys in (START, END, TYPE, WORDS))
-    if type(start) is not int or type(end) is not int or not isinstance(kind, str | int):
+    if not (
+        OFFSET.fullmatch(str(start)) and OFFSET.fullmatch(str(end)) and isinstance(kind, str | int)
+    ):
         raise InputError(f"{place}: {span!r:.80} is not a span with a start, an end and a type")
-    code = fields.get("code")
+    start, end, code = int(float(start)), int(float(end)), fields.get("code")
     if not isinstance(text, str):
         return Mention(start, end, str(words or ""), str(kind), str(code) if code else None)
     if "end_idx" in fields and words is None:

@@ -37,7 +37,10 @@ def entities(shift):
         ("words.conll", "头痛 S-SYM\n服 O\n药 S-DRUG\n"),
         ("v1.json", json.dumps([{"text": TEXT, "entities": entities(1)}], indent=2)),
         ("v2.json", json.dumps([{"text": TEXT, "entities": entities(0)}])),
-        ("all.jsonl", json.dumps({"data": TEXT, "label": [[a, z, k] for a, z, _, k in SPANS]})),
+        (
+            "all.jsonl",
+            json.dumps({"data": TEXT, "label": [[a, z * 1.0, k] for a, z, _, k in SPANS]}),
+        ),
         (
             "relations.jsonl",
             json.dumps(

@@ -167,13 +167,14 @@ def test_a_report_never_meets_its_own_mentions_in_training():
 
 def test_a_word_has_its_tag_or_code_and_not_its_frequency(tmp_path):
     (jieba := tmp_path / "a.txt").write_text("头痛 120 n\n北京 ns\n发热 7\n", "utf-8")
-    (table := tmp_path / "b.csv").write_text("fever,386661006\ncough,25\nrash,R21\n")
-    assert read_words([jieba, table], {"386661006"}) == {
+    (table := tmp_path / "b.csv").write_text("fever,386661006\ncough,25\nrash,R21\nR05,tos\n")
+    assert read_words([jieba, table], {"386661006", "R05"}) == {
         "n": {"头痛"},
         "ns": {"北京"},
         "": {"发热", "cough"},
         "386661006": {"fever"},
         "R21": {"rash"},
+        "R05": {"tos"},
     }
 
 
