@@ -24,13 +24,13 @@ IS_UNSPACED = re.compile(rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]")
 TELLING_LINES = 50
 
 
-def looks_labelled(file: File) -> bool:
-    """Such a file is often named train.txt, or has no suffix that tells."""
+def looks_labelled(file: File, share: float) -> bool:
+    """Whether that share of its first lines end in a label. Such a file is often train.txt."""
     lines = (line for line in file.lines() if line.strip() and not NOT_A_TOKEN.match(line))
     rows = [_cells(line) for line in islice(lines, TELLING_LINES)]
     labels = [row[-1] for row in rows if len(row) > 1 and LABEL.fullmatch(row[-1])]
     is_telling = any(len(label) > 2 for label in labels) or labels.count("O") > 4
-    return is_telling and len(labels) >= 0.9 * len(rows)
+    return is_telling and len(labels) >= share * len(rows)
 
 
 def read(file: File, needs_labels: bool) -> Iterator[Report]:

@@ -94,7 +94,8 @@ def _listed(file: File, needs_labels: bool) -> Iterator[Report] | None:
     """None for a file that is one plain text."""
     if file.suffix in json_spans.SUFFIXES:
         return json_spans.read(file, needs_labels)
+    share = 0.3 if needs_labels else 0.9  # where labels are due, the reader names a bad line
     can_look_ahead = file.size > 0  # standard input and pipes can be read only once
-    if file.suffix in conll.SUFFIXES or (can_look_ahead and conll.looks_labelled(file)):
+    if file.suffix in conll.SUFFIXES or (can_look_ahead and conll.looks_labelled(file, share)):
         return conll.read(file, needs_labels)
     return None

@@ -74,7 +74,7 @@ def test_words_get_spaces_and_neighbouring_mentions_stay_apart(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.bio", "头 B-SYM\n痛\n", "a.bio:2: '痛' is not a token and its label"),
+        ("a.txt", "头 B-SYM\n痛\n", "a.txt:2: '痛' is not a token and its label"),
         ("a.txt", "Plan B\nVitamin E\n", "has no labels"),
         ("a.json", '[{"text": "ab"}]', "record 1 has no list"),
         (
