@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -175,8 +176,8 @@ def predict(
         return counted(tagger.tag_reports(remaining), "reports", show)
 
     reports = skipped.check(_reports(inputs, skipped if skip_bad else None))
-    words = [path.read_bytes() for path in lexicon or ()]
-    identity = f"{identity_of(folder)} {format} {precision} {words}"
+    words = tagger.model.dictionary.describe() if lexicon and tagger.model.dictionary else ""
+    identity = f"{identity_of(folder)} {format} {precision} {zlib.crc32(ascii(words).encode())}"
     if isinstance(destination, PredictionFolder):
         destination.write(reports, work, identity, skipped)
     else:

@@ -74,7 +74,7 @@ def _cells(line: str) -> list[str]:
     """In a file of characters, a space is a token too."""
     cells = re.split(r"[ \t]+", line.rstrip(" \t\r\n")) if line.strip() else []
     if cells and not cells[0]:
-        return [" ", *cells[1:]] if len(cells) == 2 else cells[1:]
+        return [" ", *cells[1:]] if len(cells) == 2 and LABEL.fullmatch(cells[1]) else cells[1:]
     return cells
 
 

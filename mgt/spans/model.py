@@ -32,16 +32,17 @@ class Scheme:
     """How a corpus is labelled."""
 
     types: list[str]
-    coded: list[str]  # the types whose mentions have codes
+    coded: list[str]  # the types that are given a code, if the model knows any
     overlaps: bool  # whether mentions may share characters
 
     @classmethod
     def of(cls, reports: Sequence[Report]) -> "Scheme":
         mentions = [mention for report in reports for mention in report.mentions]
         spans = (sorted({(m.start, m.end, m.type) for m in r.mentions}) for r in reports)
+        types = sorted({mention.type for mention in mentions})
         return cls(
-            sorted({mention.type for mention in mentions}),
-            sorted({mention.type for mention in mentions if mention.code}),
+            types,
+            sorted({mention.type for mention in mentions if mention.code}) or types,
             any(a[1] > b[0] for own in spans for a, b in pairwise(own)),
         )
 

@@ -16,6 +16,7 @@ CANTEMIST_QUESTIONS = {
     "a la forma y estructura de las células tumorales"
 }
 ICD_O = r"(\d{4})/(\d{1,2})(?:/(H))?"
+ANY_CODE = r"([^.]*)\.?(.*)"  # as in ICD-10: a category, and what follows its dot
 ANY_CORPUS = {"questions": {}, "epochs": 4, "learning_rate": 5e-5, "empty_rate": 1.0}
 FEWEST_STEPS = 100  # in an epoch, or a small corpus would hardly move the weights
 SMALLEST_BATCH = 256
@@ -74,5 +75,5 @@ def choose_settings(
         chosen = ANY_CORPUS | {"batch_tokens": min(largest, max(size, SMALLEST_BATCH))}
     codes = {*valid_codes, *(mention.code for mention in mentions if mention.code)}
     if 2 * sum(bool(re.fullmatch(ICD_O, code)) for code in codes) < len(codes):
-        chosen["code_pattern"] = "(.+)"
+        chosen["code_pattern"] = ANY_CODE
     return validate(SpanSettings, chosen | dict(given))

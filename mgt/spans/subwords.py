@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -79,7 +79,7 @@ class Splitter:
                 cuts.setdefault(token, []).append(offset)
         return cls(tokenizer, cuts)
 
-    def split(self, text: str, edges: Sequence[int] = ()) -> Subwords:
+    def split(self, text: str, edges: Collection[int] = ()) -> Subwords:
         """`edges` are further places to cut at."""
         encoding = self.tokenizer.encode(text, add_special_tokens=False)
         tokens = [(id_, *span) for id_, span in zip(encoding.ids, encoding.offsets, strict=True)]
@@ -87,7 +87,7 @@ class Splitter:
             tokens = [piece for token in tokens for piece in self._pieces(text, token, edges)]
         return Subwords(*np.array(tokens, np.int64).reshape(-1, 3).T.copy())
 
-    def _pieces(self, text: str, token: Piece, edges: Sequence[int]) -> Iterator[Piece]:
+    def _pieces(self, text: str, token: Piece, edges: Collection[int]) -> Iterator[Piece]:
         id_, start, end = token
         while start < end and text[start].isspace():  # some tokens hold the space before a word
             start += 1
@@ -96,7 +96,7 @@ class Splitter:
             inside = set(range(end - start))
         else:
             inside = {*_seams(text[start:end]), *self.cuts.get(id_, ())}
-            inside.update(edge - start for edge in edges if start < edge < end)
+            inside.update(place - start for place in range(start + 1, end) if place in edges)
         places = sorted(start + offset for offset in inside if 0 < offset < end - start)
         if not (places or id_ in self._unknown):
             yield id_, start, end
@@ -121,8 +121,8 @@ class Splitter:
                 yield id_, start, end
 
 
-def edges_of(report: Report) -> list[int]:
-    return sorted({edge for mention in report.mentions for edge in (mention.start, mention.end)})
+def edges_of(report: Report) -> set[int]:
+    return {edge for mention in report.mentions for edge in (mention.start, mention.end)}
 
 
 @lru_cache(1 << 16)

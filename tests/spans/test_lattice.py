@@ -134,6 +134,18 @@ def test_a_mention_that_ends_inside_a_token_is_found_exactly(tmp_path):
         SpanTagger.load(tmp_path / "model", lexicon="jieba")
 
 
+def test_codes_of_any_form_need_no_recipe_and_a_type_without_codes_gets_none(tmp_path):
+    spans = [(0, 2, "SIGN", "R50.9"), (3, 5, "SIGN", "R05"), (6, 8, "DRUG", None)]
+    mentions = [dict(zip(("start", "end", "type", "code"), span, strict=True)) for span in spans]
+    command = training(tmp_path, [])
+    (tmp_path / "train.jsonl").write_text(
+        json.dumps({"text": "甲乙查丙丁查子丑", "mentions": mentions})
+    )
+    mgt(*command, "--set", "epochs=60")
+    predicted = SpanTagger.load(tmp_path / "model").predict("甲乙查丙丁查子丑")
+    assert [(m.start, m.end, m.type, m.code) for m in predicted] == spans
+
+
 def test_tokens_are_cut_between_letters_and_digits_and_cover_the_text_in_order():
     text = "h1n1 ＣＴ😷查"
     subwords = Splitter(tokenizer().backend_tokenizer, {}).split(text)
@@ -186,8 +198,10 @@ def test_passages_part_at_firm_sentence_ends_and_overlap_elsewhere():
     assert list(stretches(sentences, 8, 4)) == [(0, 8, 0, 8), (8, 16, 8, 14), (12, 18, 14, 18)]
 
 
-REPORTS = [marked("查甲乙" * 30, ("甲乙", "X"))]
+REPORTS = [marked(f"{first}甲乙" * 30, ("甲乙", "X")) for first in "查年子丑寅"]
 OTHERS = {
+    "electra": SIZES | {"embedding_size": 16},
+    "distilbert": {"dim": 32, "n_layers": 1, "n_heads": 2, "hidden_dim": 32},
     "xlnet": {"d_model": 32, "n_layer": 1, "n_head": 2, "d_inner": 32},
     "mobilebert": SIZES
     | {"embedding_size": 16, "intra_bottleneck_size": 16, "true_hidden_size": 16},
@@ -199,6 +213,8 @@ OTHERS = {
     ("kind", "more"),
     [
         ("xlnet", []),
+        ("electra", ["--lexicon", "mentions", *assignments(activation_checkpointing=True)]),
+        ("distilbert", ["--lexicon", "mentions", *assignments(workers=1, precision="bf16")]),
         ("mobilebert", ["--set", "pretrain_epochs=1"]),
         ("roberta", [*assignments(passage_tokens=46, pretrain_epochs=1), "--lexicon", "mentions"]),
     ],
@@ -214,7 +230,9 @@ def test_other_encoders_train_and_predict(tmp_path, kind, more):
         "-o",
         tmp_path / "a",
     )
-    assert [report.text for report in corpora.read_labelled(tmp_path / "a")] == [REPORTS[0].text]
+    assert [report.text for report in corpora.read_labelled(tmp_path / "a")] == sorted(
+        r.text for r in REPORTS
+    )
 
 
 @pytest.mark.parametrize(
