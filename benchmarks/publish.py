@@ -7,6 +7,7 @@ import json
 import re
 import tomllib
 from pathlib import Path
+from statistics import fmean
 
 from matplotlib.figure import Figure
 
@@ -37,6 +38,12 @@ CANTEMIST = {
     "This model": "cantemist",
     "As published (Xiong et al., 2020)": SPAN_PAPER,
     "No model: a dictionary of training mentions": "cantemist-dictionary",
+}
+NAMES_IN_CHINESE = {"With jieba's dictionary": "lexicon", "With no lexicon": "plain"}
+PUBLISHED_NAMES = {  # on Weibo and Resume, with BERT
+    "SoftLexicon (Ma et al., 2020)": ("0.705", "0.961"),
+    "FLAT (Li et al., 2020)": ("0.686", "0.959"),
+    "BERT with a CRF and no lexicon (eznlp)": ("0.688", "0.957"),
 }
 HEADLINES = {  # a suite, and the start of a workload
     "medium": ("attention", r"medium: (?P<size>[\d,]+) tokens, (?!cmdd)"),
@@ -78,6 +85,21 @@ def accuracy(runs, columns):
             values = [scores.get(key, {}).get("f1") for key in columns.values()]
         lines.append([title, *("" if v is None else f"{v:.3f}" for v in values[: len(columns)])])
     return results.markdown(lines)
+
+
+def chinese_names():
+    """The mean over the recorded seeds, and then each."""
+
+    def cell(run):
+        paths = sorted(results.FOLDER.glob(f"accuracy/{run}-*.json"))
+        f1 = [json.loads(path.read_text())["ner"]["f1"] for path in paths]
+        each = f" ({', '.join(f'{x:.3f}' for x in f1)})" * (len(f1) > 1)
+        return f"{fmean(f1):.3f}{each}" if f1 else ""
+
+    lines = [["F1", "Weibo", "Resume"]]
+    for title, run in NAMES_IN_CHINESE.items():
+        lines.append([title, cell(f"weibo-{run}"), cell(f"resume-{run}")])
+    return results.markdown(lines + [[title, *f1] for title, f1 in PUBLISHED_NAMES.items()])
 
 
 def model_card():
@@ -219,6 +241,7 @@ def main():
         "cmdd": accuracy(CMDD, FINDINGS),
         "chunyu": accuracy(CHUNYU, FINDINGS),
         "cantemist": accuracy(CANTEMIST, MENTIONS),
+        "chinese names": chinese_names(),
         "compile report": compile_report(),
         **counters(),
         **model_card(),
