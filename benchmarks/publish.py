@@ -41,9 +41,9 @@ CANTEMIST = {
 }
 NAMES_IN_CHINESE = {"With jieba's dictionary": "lexicon", "With no lexicon": "plain"}
 PUBLISHED_NAMES = {  # on Weibo and Resume, with BERT
-    "SoftLexicon (Ma et al., 2020)": ("0.705", "0.961"),
-    "FLAT (Li et al., 2020)": ("0.686", "0.959"),
-    "BERT with a CRF and no lexicon (eznlp)": ("0.688", "0.957"),
+    "SoftLexicon, as published": ("0.705", "0.961"),
+    "FLAT, as published": ("0.686", "0.959"),
+    "A CRF and no lexicon, as published": ("0.688", "0.957"),
 }
 HEADLINES = {  # a suite, and the start of a workload
     "medium": ("attention", r"medium: (?P<size>[\d,]+) tokens, (?!cmdd)"),

@@ -101,7 +101,9 @@ def test_spans_predict(count, span_inputs, release, measure, tmp_path, tmp_path_
     if release:
         older = in_first_format(model, tmp_path_factory.mktemp("model"))
         works["release 0.1.0"] = partial(in_release, release, *command, older)
-    measure(f"mgt spans predict, {count} report{'s' * (count > 1)}", works, memory=False)
+    measure(
+        f"mgt spans predict, {count} report{'s' * (count > 1)}", works, memory=False, once=count > 1
+    )
 
 
 def in_first_format(model, folder):

@@ -192,5 +192,5 @@ class SpanModel(nn.Module):
                 Dictionary(**words) if words else None,
             )
             model.threshold = stored["threshold"]
-            model.load_state_dict(weights)
+            model.load_state_dict(weights, assign=True)  # which spares copying them
         return model.eval()
