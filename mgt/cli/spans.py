@@ -28,7 +28,7 @@ from mgt.errors import InputError
 from mgt.io.files import File
 from mgt.io.results import Destination
 from mgt.records import Report
-from mgt.spans import brat, corpora
+from mgt.spans import brat
 from mgt.spans.predictions import PredictionFolder
 from mgt.spans.scoring import score_by_type, score_mentions
 
@@ -95,6 +95,7 @@ def train(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Train a model on labelled reports."""
+    from mgt.spans import corpora
     from mgt.spans.dictionary import MENTIONS, read_words
     from mgt.spans.settings import SpanSettings, choose_settings
     from mgt.training.settings import parse_assignments, read_recipe, validate
@@ -145,6 +146,7 @@ def predict(
 ) -> None:
     """Find the mentions of each report, and give each a type and any code."""
     from mgt.io.progress import counted
+    from mgt.spans import corpora
     from mgt.spans.writers import forms
 
     inputs, skipped = corpora.text_files(files, encoding), Skipped()
@@ -192,7 +194,9 @@ def score(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Score predicted mentions, in all and by type."""
-    truth, guess = corpora.read_pair(gold, predicted, encoding)
+    from mgt.spans.corpora import read_pair
+
+    truth, guess = read_pair(gold, predicted, encoding)
     if missing := truth.keys() - guess.keys():
         log.warning(
             "%d gold reports have no predictions; their mentions count as missed", len(missing)
@@ -210,9 +214,11 @@ def score(
 
 
 def _reports(files: Sequence[File], skipped: Skipped | None) -> Iterator[Report]:
+    from mgt.spans.corpora import texts_of
+
     for file in files:
         try:
-            yield from corpora.texts_of(file)
+            yield from texts_of(file)
         except InputError as error:
             if skipped is None:
                 raise

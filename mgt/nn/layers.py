@@ -55,11 +55,11 @@ class PackedLinear(nn.Module):
         super().__init__()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(plain.weight.detach().bfloat16())
         self._bias = None if plain.bias is None else plain.bias.detach().bfloat16()
-        self._after = ("gelu", [], "none") if with_gelu else ("none", [], "")
+        self._after, self._approximation = ("gelu", "none") if with_gelu else ("none", "")
 
     def forward(self, x: Tensor) -> Tensor:
         operands = x.bfloat16(), self._weight, self._bias
-        return torch.ops.mkldnn._linear_pointwise(*operands, *self._after)
+        return torch.ops.mkldnn._linear_pointwise(*operands, self._after, [], self._approximation)
 
 
 class Dropout(nn.Dropout):
