@@ -20,7 +20,10 @@ Corpus = dict[str, Sequence[Mention]]
 
 
 def read_labelled(path: Path | str, encoding: str = "utf-8") -> Iterator[Report]:
-    files = _files(Path(path), encoding)
+    yield from _labelled(_files(Path(path), encoding))
+
+
+def _labelled(files: Sequence[File]) -> Iterator[Report]:
     if any(file.suffix == ".ann" for file in files):
         yield from brat.labelled_reports(files)
         return
@@ -78,7 +81,7 @@ def _scored_reports(path: Path, encoding: str) -> list[Report]:
         return list(brat.annotations(files))
     if all(file.suffix in json_spans.SUFFIXES for file in files):
         return [r for file in files for r in json_spans.read(file, True, needs_text=False)]
-    return list(read_labelled(path, encoding))
+    return list(_labelled(files))
 
 
 def _files(path: Path, encoding: str) -> list[File]:

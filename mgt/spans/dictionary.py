@@ -100,9 +100,8 @@ def read_words(
         else:
             entries = read_entries(name, encoding)
         for word, cells in entries:
-            if (
-                word in codes and cells and not any(cell in codes for cell in cells)
-            ):  # as in a list of codes
+            code_is_first = word in codes and not any(cell in codes for cell in cells)
+            if cells and code_is_first:
                 tagged.setdefault(word, set()).update(filter(None, cells))
                 continue
             tags = [c for c in cells if c in codes] or [c for c in cells if c and not _is_number(c)]

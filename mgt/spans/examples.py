@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -50,12 +49,7 @@ class PassageExamples:
     ) -> None:
         self._frames, self._settings = model.frames, model.settings
         self._parts, self._empty_rate = len(model.heads.classes), empty_rate
-        self._batch_of = partial(
-            PassageBatch.build,
-            pad=model.pad,
-            positions=model.settings.passage_tokens,
-            on_lattice=model.on_lattice,
-        )
+        self._batch_of = model.batch_of
         self._room = {
             kind: frame.room(model.settings.passage_tokens, model.settings.mention_tokens)
             for kind, frame in model.frames.items()

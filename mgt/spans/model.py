@@ -1,8 +1,8 @@
 """Joint recognition and normalisation: a Hugging Face encoder under the span heads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -153,8 +153,11 @@ class SpanModel(nn.Module):
         states = self.encoder(**inputs).last_hidden_state
         return states.flatten(0, 1).index_select(0, batch.text_tokens)
 
-    def batch_of(self, passages: Sequence[tuple[Frame, Tokens]]) -> PassageBatch:
-        return PassageBatch.build(passages, self.pad, self.settings.passage_tokens, self.on_lattice)
+    @property
+    def batch_of(self) -> Callable[[Sequence[tuple[Frame, Tokens]]], PassageBatch]:
+        """It holds no weights, so a loader's workers can be given it."""
+        pad, positions = self.pad, self.settings.passage_tokens
+        return partial(PassageBatch.build, pad=pad, positions=positions, on_lattice=self.on_lattice)
 
     def forward(self, batch: PassageBatch) -> dict[str, Tensor]:
         assert batch.spans is not None
