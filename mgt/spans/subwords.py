@@ -1,12 +1,13 @@
 """A text as an encoder's tokens, cut further wherever a mention may start or end."""
 
 import re
+import string
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Chinese and Japanese
+ALONE = UNSPACED + re.escape(string.punctuation)
 SEAM = re.compile(
-    rf"(?<=\S)(?=[{UNSPACED}])|(?<=[{UNSPACED}])(?=\S)|(?<=\d)(?=[^\W\d])|(?<=[^\W\d])(?=\d)"
+    rf"(?<=\S)(?=[{ALONE}])|(?<=[{ALONE}])(?=\S)|(?<=\d)(?=[^\W\d])|(?<=[^\W\d])(?=\d)"
 )
 UNKNOWN_TOKENS = ("[UNK]", "<unk>")
+WORD_STARTS = ("▁", "Ġ")  # how SentencePiece and byte-level vocabularies mark the space before one
 CUT_SHARE = 0.02  # a token that mentions end inside of more rarely has met a slip of the mouse
 
 Piece = tuple[int, int, int]  # id, start, end
@@ -52,8 +55,9 @@ class Subwords:
 class Splitter:
     """The heads score tokens, so a mention is found exactly only if its edges lie between two.
 
-    A token is therefore cut at each Chinese character, between a letter and a digit, and where
-    `cuts` says, which is by token id. An unknown token is spelled out. With None, nothing is cut.
+    A token is therefore cut at each Chinese character and punctuation mark, between a letter and
+    a digit, and where `cuts` says, which is by token id. An unknown token is spelled out. With
+    None, nothing is cut.
     """
 
     def __init__(self, tokenizer: "Tokenizer", cuts: Mapping[int, Sequence[int]] | None) -> None:
@@ -62,6 +66,8 @@ class Splitter:
         self.tokenizer, self.cuts = tokenizer, cuts
         self._unknown = set(map(tokenizer.token_to_id, UNKNOWN_TOKENS))
         self._going_on = getattr(tokenizer.model, "continuing_subword_prefix", None) or ""
+        starts = (mark for mark in WORD_STARTS if tokenizer.token_to_id(mark) is not None)
+        self._starting = "" if self._going_on else next(starts, "")
 
     @classmethod
     def learn(cls, tokenizer: "Tokenizer", reports: Iterable[Report]) -> "Splitter":
@@ -109,8 +115,9 @@ class Splitter:
         piece = text[start:end]
         both = text[start - 1 : start + 1] if start else ""
         prefix = self._going_on if both.isascii() and both.isalnum() else ""
-        for form in (piece, unicodedata.normalize("NFKC", piece).lower()):
-            if (id_ := self.tokenizer.token_to_id(prefix + form)) is not None:
+        prefixes = [self._starting, ""] if both[:1].isspace() else [prefix]
+        for form, mark in product([piece, unicodedata.normalize("NFKC", piece).lower()], prefixes):
+            if (id_ := self.tokenizer.token_to_id(mark + form)) is not None:
                 yield id_, start, end
                 return
         if len(piece) > 1:
