@@ -12,6 +12,8 @@ from mgt.errors import InputError
 from mgt.nn.linking import NameIndex, plain_name
 from mgt.records import Report
 
+UNSPECIFIED = re.compile(r",\s*(?:NOS|SAI)\b")  # a report has "sarcoma" for "Sarcoma, NOS"
+
 
 class Codebook:
     """`names` maps each valid code to its names; `pattern` has a group for each part of a code."""
