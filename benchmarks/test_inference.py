@@ -49,9 +49,9 @@ def test_spans_lexicon(span_inputs, request, measure):
         pytest.skip("needs --plain-model")
     folders = {"ours": span_inputs[0], "no lexicon": plain, "one type": plain}
     taggers = {name: mgt.SpanTagger.load(folder) for name, folder in folders.items()}
-    typing = taggers["one type"].model.heads.parts[-1]
+    typing = taggers["one type"].models[0].heads.parts[-1]
     typing.weight.data, typing.bias.data = typing.weight[:1], typing.bias[:1]
     reports = list(islice(corpora.read_texts(span_inputs[1]), 100))
     works = {name: lambda x=x: list(x.tag_reports(reports)) for name, x in taggers.items()}
-    title = f"spans predict with a lexicon and {len(taggers['ours'].model.scheme.types)} types"
+    title = f"spans predict with a lexicon and {len(taggers['ours'].models[0].scheme.types)} types"
     measure(f"{title}, for each of {len(reports)} texts", works, len(reports), False, list(works))

@@ -73,7 +73,7 @@ def test_a_span_models_checkpoint(tmp_path, monkeypatch):
     assert (
         "epoch 4/4" in attempt("spans", "train", *files, *sizes, *loop, *question, "--resume").err
     )
-    weights = SpanTagger.load("out", "cpu").model.heads.edge.weight[0, :3].tolist()
+    weights = SpanTagger.load("out", "cpu").models[0].heads.edge.weight[0, :3].tolist()
     assert weights == pytest.approx([-0.106576, -0.261601, 0.258157], abs=1e-5)
 
 

@@ -71,8 +71,10 @@ def train(
         list[Path],
         Argument(metavar="TRAIN...", help="Brat folders or archives, CoNLL files or JSON."),
     ],
-    dev: Annotated[list[Path], Option(help="Labelled reports that choose the best epoch.")],
     out: Out,
+    dev: Annotated[
+        list[Path] | None, Option(help="Labelled reports that choose the epoch and the threshold.")
+    ] = None,
     encoder: Annotated[
         str | None, Option(help="A Hugging Face name or folder. Multilingual BERT if not given.")
     ] = None,
@@ -105,7 +107,7 @@ def train(
     validate(SpanSettings, values)  # before a large corpus is read
     training, held_out = (
         [report for path in paths for report in corpora.read_labelled(path, encoding)]
-        for paths in (data, dev)
+        for paths in (data, dev or ())
     )
     texts = [report for path in unlabelled or () for report in corpora.read_texts(path, encoding)]
     valid = brat.read_codes(codes, encoding) if codes else {}
@@ -126,7 +128,10 @@ def predict(
         list[Path],
         Argument(metavar="FILE...", help="Text, CoNLL or JSON files, folders or archives."),
     ],
-    model: Annotated[str, Option(metavar="DIR|NAME", help="A model's folder or Hub name.")],
+    model: Annotated[
+        list[str],
+        Option(metavar="DIR|NAME", help="A model's folder or Hub name. Repeated, the models vote."),
+    ],
     format: Annotated[
         Format | None,
         Option(help="If not given: by the suffix of -o, brat for a folder, JSON Lines without -o."),
@@ -169,17 +174,18 @@ def predict(
         from mgt.io.model_folder import identity_of
         from mgt.spans.tagger import SpanTagger
 
-        folder = folder_of(model)
+        folders = [folder_of(name) for name in model]
         # This imports the encoder's code.
-        tagger = SpanTagger.load(folder, device, precision.value, lexicon or (), encoding)
+        tagger = SpanTagger.load(folders, device, precision.value, lexicon or (), encoding)
 
     def work(remaining: Iterable[Report]) -> Iterator[Report]:
         show = output is not None or not sys.stdout.isatty()
         return counted(tagger.tag_reports(remaining), "reports", show)
 
     reports = skipped.check(_reports(inputs, skipped if skip_bad else None))
-    words = tagger.model.dictionary.describe() if lexicon and tagger.model.dictionary else ""
-    identity = f"{identity_of(folder)} {format} {precision} {zlib.crc32(ascii(words).encode())}"
+    words = [own.dictionary.describe() for own in tagger.models if lexicon and own.dictionary]
+    models = " ".join(map(identity_of, folders))
+    identity = f"{models} {format} {precision} {zlib.crc32(ascii(words).encode())}"
     if isinstance(destination, PredictionFolder):
         destination.write(reports, work, identity, skipped)
     else:

@@ -28,7 +28,7 @@ OPEN_PASSAGES = 8
 class Sentence:
     tokens: Tokens
     spans: list[list[int]]  # first token, last token, then the class of each part
-    always: bool  # an empty sentence is sampled, unless it looks as if it had a mention
+    rate: float | None  # its chance of being in an epoch, unless it is in all
 
     def __len__(self) -> int:
         return len(self.tokens.ids)
@@ -46,6 +46,7 @@ class PassageExamples:
         reports: Sequence[Report],
         empty_rate: float,
         dictionary: HeldOut | None = None,
+        renamed: Sequence[Report] = (),
     ) -> None:
         self._frames, self._settings = model.frames, model.settings
         self._parts, self._empty_rate = len(model.heads.classes), empty_rate
@@ -56,18 +57,21 @@ class PassageExamples:
         }
         cues = {kind: _cues(reports, kind) for kind in model.frames}
         self._sentences: dict[str | None, list[list[Sentence]]] = {kind: [] for kind in cues}
-        for report in reports:
+        for index, report in enumerate([*reports, *renamed]):
             subwords = model.splitter.split(report.text, edges_of(report))
             words = dictionary.words_in(report, subwords) if dictionary else NO_WORDS
             tokens = Tokens.of(subwords.ids, words)
             for kind, own in self._sentences.items():
-                own.append(list(self._split(model, report, subwords, tokens, kind, cues[kind])))
+                sentences = self._split(model, report, subwords, tokens, kind, cues[kind])
+                if index >= len(reports):
+                    sentences = (replace(s, rate=model.settings.rename_rate) for s in sentences)
+                own.append(list(sentences))
 
     def plan(self, random: np.random.Generator) -> list[list[Passage]]:
         passages: list[Passage] = []
         for kind, reports in self._sentences.items():
             kept = [
-                [s for s in reports[index] if s.always or random.random() < self._empty_rate]
+                [s for s in reports[index] if s.rate is None or random.random() < s.rate]
                 for index in random.permutation(len(reports))
             ]
             if kind is None:  # each report by itself, as prediction reads it
@@ -143,7 +147,9 @@ class PassageExamples:
                 ]
                 text = report.text[subwords.starts[start] : subwords.ends[stop - 1]]
                 always = bool(inside) or not cues.isdisjoint(_words(text))
-                yield Sentence(tokens.part(start, stop), inside, always)
+                yield Sentence(
+                    tokens.part(start, stop), inside, None if always else self._empty_rate
+                )
 
 
 def _asked_for(report: Report, kind: str | None) -> list[Mention]:

@@ -14,17 +14,20 @@ import lattice_attn
 from mgt.errors import InputError
 from mgt.io import model_folder
 from mgt.nn.layers import replace_dropout, replace_linear
+from mgt.nn.linking import plain_name
 from mgt.nn.pretrained import Tokenizer, configuration_of, unfilled_encoder
 from mgt.nn.span_heads import UNLABELLED, SpanHeads, tokens_inside
 from mgt.records import Mention, Report
 from mgt.spans.batches import PassageBatch, Tokens
 from mgt.spans.codebook import Codebook
-from mgt.spans.dictionary import Dictionary
+from mgt.spans.dictionary import Dictionary, Tagged
 from mgt.spans.passages import Frame
 from mgt.spans.settings import SpanSettings
+from mgt.spans.speller import Speller
 from mgt.spans.subwords import Splitter
 
 KIND = "joint"  # as model folders name it
+SPELLER = "speller."  # before the names of its stored weights
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,12 @@ class SpanModel(nn.Module):
         codebook: Codebook,
         scheme: Scheme,
         dictionary: Dictionary | None,
+        speller: Speller | None,
     ) -> None:
         super().__init__()
         self.settings, self.splitter, self.codebook = settings, splitter, codebook
-        self.scheme, self.dictionary = scheme, dictionary
+        self.scheme, self.dictionary, self.speller = scheme, dictionary, speller
+        self._given_codes: dict[str, str] = {}
         if getattr(encoder, "pooler", None) is not None:
             encoder.pooler = None  # never trained here, which DDP would refuse
         self._configuration, config = configuration_of(encoder), encoder.config
@@ -94,7 +99,8 @@ class SpanModel(nn.Module):
         if dictionary:
             width = encoder.get_input_embeddings().embedding_dim
             self.marks = WordMarks(len(dictionary.tags), width)
-        self.threshold = 0.5  # the least confidence of a mention; training chooses it
+        # The least confidence of a mention. Training chooses it, unless the settings do.
+        self.threshold = 0.5 if settings.threshold is None else settings.threshold
         self.pad = config.pad_token_id or 0
         self.heads = SpanHeads(
             config.hidden_size,
@@ -134,7 +140,20 @@ class SpanModel(nn.Module):
             asked, parts = self.scheme.types[int(parts[-1].argmax())], parts[:-1]
         if asked not in self.scheme.coded:
             return asked, None
+        if given := self._given_codes.get(plain_name(text)):
+            return asked, given
+        if self.speller:
+            spelled, weight = self.speller.parts(text), self.settings.spelling_weight
+            parts = [own + weight * other for own, other in zip(parts, spelled, strict=True)]
         return asked, self.codebook.best(text, parts, self.settings.name_weight)
+
+    def add_words(self, words: Tagged) -> None:
+        """With no training. A word keeps the code beside it, which the model may never have met."""
+        assert self.dictionary
+        self.dictionary = self.dictionary.extended(words)
+        self.codebook = self.codebook.with_names(words)
+        coded = ((word, tag) for tag in words if tag in self.codebook.names for word in words[tag])
+        self._given_codes |= {plain_name(word): code for word, code in coded}
 
     def plain_inputs(self, batch: PassageBatch) -> dict[str, Any]:
         inputs: dict[str, Any] = {"input_ids": batch.ids, "attention_mask": batch.visible}
@@ -175,24 +194,34 @@ class SpanModel(nn.Module):
             "scheme": asdict(self.scheme),
             "codes": self.codebook.names,
             "dictionary": self.dictionary and self.dictionary.describe(),
+            "spellings": self.speller and self.speller.features,
         }
-        model_folder.save(path, KIND, description, self.state_dict())
+        spelling = self.speller.weights if self.speller else {}
+        weights = self.state_dict() | {SPELLER + name: x for name, x in spelling.items()}
+        model_folder.save(path, KIND, description, weights)
 
     @classmethod
     def load(cls, path: Path) -> "SpanModel":
         with model_folder.opened(path, KIND) as (stored, weights), torch.random.fork_rng([]):
-            # Format 1 has no cuts, scheme or dictionary, and its passages all overlap.
+            # Format 1 has no cuts, scheme, dictionary or speller, and its passages all overlap.
             settings = SpanSettings(**{"passages": "overlapping"} | stored["settings"])
             cuts, scheme, words = map(stored.get, ("cuts", "scheme", "dictionary"))
+            book, features = (
+                Codebook(stored["codes"], settings.code_pattern),
+                stored.get("spellings"),
+            )
+            names = [name for name in weights if name.startswith(SPELLER)]
+            spelling = {name.removeprefix(SPELLER): weights.pop(name) for name in names}
             model = cls(
                 settings,
                 unfilled_encoder(stored["encoder"]),
                 Splitter(
                     Tokenizer.from_str(stored["tokenizer"]), None if cuts is None else dict(cuts)
                 ),
-                Codebook(stored["codes"], settings.code_pattern),
+                book,
                 Scheme(**scheme) if scheme else Scheme.asked_by(settings),
                 Dictionary(**words) if words else None,
+                Speller(features, book.sizes, spelling) if features else None,
             )
             model.threshold = stored["threshold"]
             model.load_state_dict(weights, assign=True)  # which spares copying them

@@ -40,9 +40,11 @@ class SpanSettings(LoopSettings):
     mention_tokens: Size = 64
     head_width: Size = 384
     empty_rate: Share = 0.1
+    rename_rate: Share = 0.6
     freeze_embeddings: bool = True
     threshold: Share | None = None
     name_weight: Amount = 10.0
+    spelling_weight: Amount = 8.0
     min_reports: Size = 3
 
     @field_validator("questions", mode="before")

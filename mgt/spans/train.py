@@ -19,8 +19,10 @@ from mgt.spans.codebook import Codebook
 from mgt.spans.dictionary import HeldOut, Tagged
 from mgt.spans.examples import PassageExamples
 from mgt.spans.model import Scheme, SpanModel
+from mgt.spans.renaming import renamed
 from mgt.spans.scoring import score_mentions
 from mgt.spans.settings import SpanSettings
+from mgt.spans.speller import Speller
 from mgt.spans.subwords import Splitter
 from mgt.spans.tagger import SpanTagger
 from mgt.training.loop import Run
@@ -29,7 +31,7 @@ from mgt.training.stage import Stage
 log = logging.getLogger(__name__)
 
 TASKS = ("norm", "ner")  # the first that the corpus has chooses the epoch
-FIRST_FORMATS_EPOCHS = 4  # the default under which a checkpoint of format 1 began
+FIRST_FORMAT = {"epochs": 4, "rename_rate": 0.0}  # the defaults under which its checkpoints began
 THRESHOLDS = [step / 20 for step in range(4, 19)]
 
 
@@ -72,8 +74,9 @@ def train_span_model(
     """Keep in `out` the model that scores best on the corpus's dev reports."""
     _check(corpus, settings)
     with Run(out, settings, resume, overwrite, device) as run:
-        if run.began_in == 1 and "epochs" not in settings.model_fields_set:
-            run.settings = settings = settings.model_copy(update={"epochs": FIRST_FORMATS_EPOCHS})
+        if run.began_in == 1:
+            given = settings.model_dump(exclude_unset=True)
+            run.settings = settings = SpanSettings(**FIRST_FORMAT | given)
         _train(run, settings, corpus)
 
 
@@ -114,14 +117,17 @@ def _train(run: Run, settings: SpanSettings, corpus: SpanCorpus) -> None:
     else:
         splitter, scheme = Splitter(backend, None), Scheme.asked_by(settings)
     dictionary = held_out.whole if held_out else None
-    model = SpanModel(settings, network.base_model, splitter, codebook, scheme, dictionary)
+    speller = (
+        Speller.fit(codebook, train, settings.min_reports) if settings.spelling_weight else None
+    )
+    model = SpanModel(settings, network.base_model, splitter, codebook, scheme, dictionary, speller)
     if settings.compile:
         model.encoder.compile()
 
     def evaluate() -> dict[str, float]:
         thresholds = THRESHOLDS if settings.threshold is None else [settings.threshold]
         model.threshold = min(thresholds)
-        found = run.share(SpanTagger(model, run.device, settings.precision).tag_reports, dev)
+        found = run.share(SpanTagger([model], run.device, settings.precision).tag_reports, dev)
         model.threshold, scores = best_threshold(dev, found, thresholds)
         f1 = {f"{name} F1": scores[name]["f1"] for name in TASKS if name in scores}
         return f1 | {"threshold": model.threshold}
@@ -139,7 +145,8 @@ def _train(run: Run, settings: SpanSettings, corpus: SpanCorpus) -> None:
                 partial(texts.collate_masked, mask_id=tokenizer.mask_token_id),
             )
         )
-    examples = PassageExamples(model, train, settings.empty_rate, held_out)
+    others = renamed(train, corpus.valid_codes) if settings.rename_rate else []
+    examples = PassageExamples(model, train, settings.empty_rate, held_out, others)
     stages.append(
         Stage(
             "train",
@@ -148,7 +155,7 @@ def _train(run: Run, settings: SpanSettings, corpus: SpanCorpus) -> None:
             settings.learning_rate,
             examples.plan,
             examples.collate,
-            evaluate,
+            evaluate if dev else None,
             dict.fromkeys(["heads.", "marks."], settings.head_learning_rate),
         )
     )
@@ -178,8 +185,11 @@ def _check(corpus: SpanCorpus, settings: SpanSettings) -> None:
     types = {mention.type for report in corpus.train for mention in report.mentions}
     if not types:
         raise InputError("the training reports have no usable mention")
-    if not corpus.dev:
-        raise InputError("there is no usable dev report")
+    if not corpus.dev and settings.threshold is None:
+        raise InputError(
+            "there is no usable dev report to choose the threshold on. Give some with --dev, or "
+            "give the one that an earlier run chose, as in --set threshold=0.6"
+        )
     if settings.questions and (unasked := sorted(types - settings.questions.keys())):
         raise InputError(
             f"no question for the entity type {', '.join(unasked)}. Give each type its "

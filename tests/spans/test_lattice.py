@@ -17,6 +17,7 @@ from mgt.spans.subwords import Splitter
 from tests.commands import assignments, mgt, refusal
 
 transformers = pytest.importorskip("transformers")
+tokenizers = pytest.importorskip("tokenizers")
 
 CHARACTERS = "甲乙丙丁戊己庚辛壬癸子丑寅卯辰巳午未申酉"
 LATIN = "abcdefghijklmnopqrstuvwxyz0123456789"
@@ -93,7 +94,8 @@ def test_an_unseen_name_is_found_because_the_lexicon_lists_it(model, tmp_path):
 
 def test_all_types_take_one_pass_and_a_long_text_loses_nothing(model):
     tagger = SpanTagger.load(model)
-    with mock.patch.object(tagger.model, "encode", wraps=tagger.model.encode) as encode:
+    (own,) = tagger.models
+    with mock.patch.object(own, "encode", wraps=own.encode) as encode:
         tagger.predict("子丑甲乙丙丁寅卯")
     assert [len(call.args[0].ids) for call in encode.call_args_list] == [1]
     for joint in ("", "。"):
@@ -146,6 +148,35 @@ def test_codes_of_any_form_need_no_recipe_and_a_type_without_codes_gets_none(tmp
     assert [(m.start, m.end, m.type, m.code) for m in predicted] == spans
 
 
+def test_a_word_added_later_keeps_a_code_that_training_never_met(tmp_path):
+    mention = {"start": 0, "end": 2, "type": "SIGN", "code": "R50.9"}
+    command = training(tmp_path, [])
+    (tmp_path / "train.jsonl").write_text(json.dumps({"text": "甲乙查", "mentions": [mention]}))
+    (codes := tmp_path / "codes.txt").write_text("R50.9\nK52.1\n")
+    (words := tmp_path / "words.tsv").write_text("甲乙\tK52.1\n", "utf-8")
+    mgt(*command, "--codes", codes, "--lexicon", "mentions", *assignments(epochs=40, min_reports=1))
+    taggers = (SpanTagger.load(tmp_path / "model", lexicon=more) for more in ((), words))
+    assert [tagger.predict("甲乙查")[0].code for tagger in taggers] == ["R50.9", "K52.1"]
+
+
+def test_all_reports_can_train_once_the_threshold_is_known(tmp_path):
+    command = list(training(tmp_path, [marked("甲乙查", ("甲乙", "X"))]))
+    del command[3:5]  # --dev and its file
+    assert "--set threshold=" in refusal(*command)
+    mgt(*command, *assignments(threshold=0.7, epochs=40))
+    tagger = SpanTagger.load(tmp_path / "model")
+    assert (tagger.models[0].threshold, found(tagger, "甲乙查")) == (0.7, [("甲乙", "X")])
+
+
+def test_models_vote_if_they_have_the_same_types(model, tmp_path):
+    (text := tmp_path / "a.txt").write_text("子丑甲乙丙丁寅卯", "utf-8")
+    line = json.loads(mgt("spans", "predict", text, "--model", model, "--model", model))
+    assert [(m["text"], m["type"]) for m in line["mentions"]] == [("甲乙丙丁", "DRUG")]
+    mgt(*training(tmp_path, [marked("甲乙查", ("甲乙", "DRUG"))]), "--set", "epochs=1")
+    with pytest.raises(InputError, match="only one has the type SIGN"):
+        SpanTagger.load([model, tmp_path / "model"])
+
+
 def test_tokens_are_cut_between_letters_and_digits_and_cover_the_text_in_order():
     text = "h1n1 ＣＴ😷查"
     subwords = Splitter(tokenizer().backend_tokenizer, {}).split(text)
@@ -162,6 +193,18 @@ def test_tokens_are_cut_between_letters_and_digits_and_cover_the_text_in_order()
         "[UNK]",
         "查",
     ]
+
+
+@pytest.mark.parametrize("space", ["▁", "Ġ"])
+def test_punctuation_is_cut_from_a_token_that_holds_it(space):
+    pieces = ["<unk>", *(space + piece for piece in ("", "grado", "2).", "2")), *"2)."]
+    backend = tokenizers.Tokenizer(
+        tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 0)
+    )
+    kinds = tokenizers.pre_tokenizers
+    backend.pre_tokenizer = kinds.Metaspace() if space == "▁" else kinds.ByteLevel()
+    ids = Splitter(backend, {}).split("grado 2).").ids
+    assert [pieces[id_] for id_ in ids] == [f"{space}grado", f"{space}2", ")", "."]
 
 
 def test_a_report_never_meets_its_own_mentions_in_training():
