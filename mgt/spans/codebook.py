@@ -11,6 +11,7 @@ from torch import Tensor
 from mgt.errors import InputError
 from mgt.nn.linking import NameIndex, plain_name
 from mgt.records import Report
+from mgt.spans.privacy import widespread
 
 UNSPECIFIED = re.compile(r",\s*(?:NOS|SAI)\b")  # a report has "sarcoma" for "Sarcoma, NOS"
 
@@ -42,17 +43,15 @@ class Codebook:
         Without `valid`, the mentions' codes are the valid ones.
         """
         examples = [(m.text, m.code) for report in reports for m in report.mentions if m.code]
-        mentions = {report.text: report.mentions for report in reports}.values()
-        seen = Counter(text for own in mentions for text in {plain_name(m.text) for m in own})
+        common = widespread(reports, lambda mention: [plain_name(mention.text)], min_reports)
         names = {code: list(known) for code, known in valid.items()}
         votes = Counter(
             (plain_name(text), code) for text, code in examples if not valid or code in valid
         )
-        named = set()
         for (text, code), _ in votes.most_common():
             known = names.setdefault(code, [])
-            if text not in named and seen[text] >= min_reports:
-                named.add(text)
+            if text in common:
+                common.remove(text)  # it names its commonest code alone
                 known.append(text)
         return cls(names, pattern)
 

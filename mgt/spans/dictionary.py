@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mgt.records import Report
+from mgt.spans.privacy import widespread
 from mgt.spans.subwords import Subwords
 from mgt.text.lexicon import normalise, read_entries, splits_word
 from mgt.text.matching import WordMatcher
@@ -129,7 +130,7 @@ def _fold(report: Report) -> int:
 def _common_mentions(reports: Sequence[Report], min_reports: int) -> dict[str, set[str]]:
     """Each with its commonest code, or else its commonest type."""
     distinct = {report.text: report.mentions for report in reports}.values()
-    seen = Counter(word for own in distinct for word in {normalise(m.text.strip()) for m in own})
+    common = widespread(reports, lambda mention: [normalise(mention.text.strip())], min_reports)
     votes = Counter((normalise(m.text.strip()), m.code or m.type) for own in distinct for m in own)
     usual = dict(pair for pair, _ in reversed(votes.most_common()))
-    return merged({tag: [word]} for word, tag in usual.items() if seen[word] >= min_reports)
+    return merged({tag: [word]} for word, tag in usual.items() if word in common)

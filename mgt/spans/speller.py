@@ -19,6 +19,7 @@ from torch import Tensor
 from mgt.nn.linking import plain_name
 from mgt.records import Report
 from mgt.spans.codebook import UNSPECIFIED, Codebook
+from mgt.spans.privacy import widespread
 from mgt.spans.subwords import UNSPACED
 
 WORD = re.compile(rf"[{UNSPACED}]|[^\W\d{UNSPACED}]+|\d+")
@@ -41,11 +42,8 @@ class Speller:
         listed = [
             (UNSPECIFIED.sub("", name), code) for code, own in book.names.items() for name in own
         ]
-        seen: Counter[str] = Counter()
-        for mentions in {report.text: report.mentions for report in reports}.values():
-            seen.update({feature for m in mentions if m.code for feature in _features(m.text)})
-        kept = {feature for name, _ in listed for feature in _features(name)}
-        features = sorted(kept | {feature for feature, n in seen.items() if n >= min_reports})
+        common = widespread(reports, lambda m: _features(m.text) if m.code else (), min_reports)
+        features = sorted(common.union(*(_features(name) for name, _ in listed)))
         votes = Counter((plain_name(m.text), m.code) for r in reports for m in r.mentions)
         # A spelling keeps all its codes, so that where it has several the context decides.
         examples = listed + [
