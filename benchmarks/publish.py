@@ -35,7 +35,8 @@ CHUNYU = {
     "No model: terms and aliases, all `present`": "chunyu-matching",
 }
 CANTEMIST = {
-    "This model": "cantemist",
+    "The preset": "cantemist",
+    "Three models that vote": "cantemist-vote",
     "As published (Xiong et al., 2020)": SPAN_PAPER,
     "No model: a dictionary of training mentions": "cantemist-dictionary",
 }

@@ -107,11 +107,14 @@ def test_spans_predict(count, span_inputs, release, measure, tmp_path, tmp_path_
 
 
 def in_first_format(model, folder):
-    """The same weights, for release 0.1.0. The model must have questions and no lexicon."""
-    description = json.loads((model / "model.json").read_bytes()) | {"format_version": 1}
-    for newer in ("cuda_graphs", "min_reports", "passages"):
-        del description["settings"][newer]
-    (folder / "model.json").write_text(json.dumps(description))
-    for weights in model.glob("*.safetensors"):
-        (folder / weights.name).symlink_to(weights)
+    """The same weights less the speller, for 0.1.0. It must have questions and no lexicon."""
+    from mgt.io import model_folder
+    from mgt.spans.model import KIND, SPELLER
+
+    with model_folder.opened(model, KIND) as (description, weights):
+        for newer in ("cuda_graphs", "min_reports", "passages", "rename_rate", "spelling_weight"):
+            del description["settings"][newer]
+        del description["sha256"]
+        kept = {name: x for name, x in weights.items() if not name.startswith(SPELLER)}
+        model_folder.save(folder, KIND, description | {"format_version": 1}, kept)
     return folder

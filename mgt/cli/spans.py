@@ -76,7 +76,7 @@ def train(
         list[Path] | None, Option(help="Labelled reports that choose the epoch and the threshold.")
     ] = None,
     encoder: Annotated[
-        str | None, Option(help="A Hugging Face name or folder. Multilingual BERT if not given.")
+        str | None, Option(help="A Hugging Face name or folder. By default a multilingual one.")
     ] = None,
     codes: Annotated[
         Path | None, Option(help="The valid codes, one a line, with any names.")

@@ -17,7 +17,22 @@ CANTEMIST_QUESTIONS = {
 }
 ICD_O = r"(\d{4})/(\d{1,2})(?:/(H))?"
 ANY_CODE = r"([^.]*)\.?(.*)"  # as in ICD-10: a category, and what follows its dot
-ANY_CORPUS = {"questions": {}, "epochs": 4, "learning_rate": 5e-5, "empty_rate": 1.0}
+MULTILINGUAL_BERT = "google-bert/bert-base-multilingual-cased"
+# The defaults of format 1, under which its checkpoints began.
+FIRST_FORMAT = {
+    "encoder": MULTILINGUAL_BERT,
+    "learning_rate": 1e-4,
+    "code_weight": 1.0,
+    "empty_rate": 0.1,
+    "rename_rate": 0.0,
+}
+ANY_CORPUS = {
+    "encoder": MULTILINGUAL_BERT,
+    "questions": {},
+    "learning_rate": 5e-5,
+    "code_weight": 1.0,
+    "empty_rate": 1.0,
+}
 FEWEST_STEPS = 100  # in an epoch, or a small corpus would hardly move the weights
 SMALLEST_BATCH = 256
 
@@ -25,21 +40,21 @@ SMALLEST_BATCH = 256
 class SpanSettings(LoopSettings):
     """The defaults are CANTEMIST's preset."""
 
-    epochs: Count = 6
+    epochs: Count = 4
     batch_tokens: Size = 2048
-    learning_rate: Amount = 1e-4
+    learning_rate: Amount = 8e-5
     pretrain_learning_rate: Amount = 5e-5
     head_learning_rate: Amount = 1e-3
-    encoder: str = "google-bert/bert-base-multilingual-cased"
+    encoder: str = "FacebookAI/xlm-roberta-base"
     questions: dict[str, str] = CANTEMIST_QUESTIONS
     code_pattern: str = ICD_O
     parts_per: Literal["span", "token"] = "span"
-    code_weight: Amount = 1.0
+    code_weight: Amount = 0.5
     passage_tokens: Size = 320
     passages: Literal["sentences", "overlapping"] = "sentences"
     mention_tokens: Size = 64
     head_width: Size = 384
-    empty_rate: Share = 0.1
+    empty_rate: Share = 0.15
     rename_rate: Share = 0.6
     freeze_embeddings: bool = True
     threshold: Share | None = None

@@ -21,7 +21,7 @@ from mgt.spans.examples import PassageExamples
 from mgt.spans.model import Scheme, SpanModel
 from mgt.spans.renaming import renamed
 from mgt.spans.scoring import score_mentions
-from mgt.spans.settings import SpanSettings
+from mgt.spans.settings import FIRST_FORMAT, SpanSettings
 from mgt.spans.speller import Speller
 from mgt.spans.subwords import Splitter
 from mgt.spans.tagger import SpanTagger
@@ -31,7 +31,6 @@ from mgt.training.stage import Stage
 log = logging.getLogger(__name__)
 
 TASKS = ("norm", "ner")  # the first that the corpus has chooses the epoch
-FIRST_FORMAT = {"epochs": 4, "rename_rate": 0.0}  # the defaults under which its checkpoints began
 THRESHOLDS = [step / 20 for step in range(4, 19)]
 
 
@@ -76,7 +75,7 @@ def train_span_model(
     with Run(out, settings, resume, overwrite, device) as run:
         if run.began_in == 1:
             given = settings.model_dump(exclude_unset=True)
-            run.settings = settings = SpanSettings(**FIRST_FORMAT | given)
+            run.settings = settings = SpanSettings.model_validate(FIRST_FORMAT | given)
         _train(run, settings, corpus)
 
 
@@ -188,7 +187,7 @@ def _check(corpus: SpanCorpus, settings: SpanSettings) -> None:
     if not corpus.dev and settings.threshold is None:
         raise InputError(
             "there is no usable dev report to choose the threshold on. Give some with --dev, or "
-            "give the one that an earlier run chose, as in --set threshold=0.6"
+            "give the one that an earlier run chose, as in --set threshold=0.75"
         )
     if settings.questions and (unasked := sorted(types - settings.questions.keys())):
         raise InputError(
