@@ -109,6 +109,8 @@ def train(
         [report for path in paths for report in corpora.read_labelled(path, encoding)]
         for paths in (data, dev or ())
     )
+    if dev and not held_out:
+        raise InputError("there is no usable dev report")
     texts = [report for path in unlabelled or () for report in corpora.read_texts(path, encoding)]
     valid = brat.read_codes(codes, encoding) if codes else {}
     known = {*valid, *(m.code for report in training for m in report.mentions if m.code)}

@@ -186,7 +186,7 @@ def _check(corpus: SpanCorpus, settings: SpanSettings) -> None:
         raise InputError("the training reports have no usable mention")
     if not corpus.dev and settings.threshold is None:
         raise InputError(
-            "there is no usable dev report to choose the threshold on. Give some with --dev, or "
+            "there is no dev report to choose the threshold on. Give some with --dev, or "
             "give the one that an earlier run chose, as in --set threshold=0.75"
         )
     if settings.questions and (unasked := sorted(types - settings.questions.keys())):

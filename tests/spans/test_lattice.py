@@ -163,6 +163,10 @@ def test_all_reports_can_train_once_the_threshold_is_known(tmp_path):
     command = list(training(tmp_path, [marked("甲乙查", ("甲乙", "X"))]))
     del command[3:5]  # --dev and its file
     assert "--set threshold=" in refusal(*command)
+    (unusable := tmp_path / "dev").mkdir()
+    (unusable / "a.txt").write_text("甲乙查", "utf-8")
+    (unusable / "a.ann").write_text("T1\tX 0 2\t丙丁\n", "utf-8")
+    assert "no usable dev" in refusal(*command, "--dev", unusable, "--set", "threshold=0.7")
     mgt(*command, *assignments(threshold=0.7, epochs=40))
     tagger = SpanTagger.load(tmp_path / "model")
     assert (tagger.models[0].threshold, found(tagger, "甲乙查")) == (0.7, [("甲乙", "X")])
