@@ -206,10 +206,7 @@ class SpanModel(nn.Module):
             # Format 1 has no cuts, scheme, dictionary or speller, and its passages all overlap.
             settings = SpanSettings(**{"passages": "overlapping"} | stored["settings"])
             cuts, scheme, words = map(stored.get, ("cuts", "scheme", "dictionary"))
-            book, features = (
-                Codebook(stored["codes"], settings.code_pattern),
-                stored.get("spellings"),
-            )
+            book = Codebook(stored["codes"], settings.code_pattern)
             names = [name for name in weights if name.startswith(SPELLER)]
             spelling = {name.removeprefix(SPELLER): weights.pop(name) for name in names}
             model = cls(
@@ -221,7 +218,7 @@ class SpanModel(nn.Module):
                 book,
                 Scheme(**scheme) if scheme else Scheme.asked_by(settings),
                 Dictionary(**words) if words else None,
-                Speller(features, book.sizes, spelling) if features else None,
+                Speller(stored["spellings"], book.sizes, spelling) if spelling else None,
             )
             model.threshold = stored["threshold"]
             model.load_state_dict(weights, assign=True)  # which spares copying them

@@ -20,19 +20,20 @@ QUALIFIED = re.compile(r"[,;:(\[]|\s-")  # as in "Sarcoma - grade II", which a r
 
 def renamed(reports: Sequence[Report], names: Mapping[str, Sequence[str]]) -> list[Report]:
     """One for each mention that is itself a name, since any name fits the sentence there."""
-    codes = _codes_by_name(names)
+    if not (codes := _codes_by_name(names)):
+        return []
     if len({m.type for report in reports for m in report.mentions if m.code}) != 1:
         return []  # nothing says which type a name has
     known = {plain_name(name) for name in codes}
-    supply = cycle(np.random.default_rng(0).permutation(list(codes)).tolist())
-    return [
-        _with_name(sentence, mention, name, codes[name])
+    places = (
+        (sentence, mention)
         for report in reports
         for sentence in _sentences(report)
         for mention in sentence.mentions
         if mention.code and plain_name(mention.text) in known and _is_alone(mention, sentence)
-        for name in [next(supply)]
-    ]
+    )
+    order = np.random.default_rng(0).permutation(list(codes)).tolist()
+    return [_with_name(*place, name, codes[name]) for place, name in zip(places, cycle(order))]
 
 
 def _codes_by_name(names: Mapping[str, Sequence[str]]) -> dict[str, str]:
